@@ -1,0 +1,1 @@
+"""Train on a file of sequences; serve samples and exact likelihoods over HTTP."""

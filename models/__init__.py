@@ -1,0 +1,1 @@
+"""The mathematics: networks, the sampler, flows, the tokenizer and the checkpoint format."""

@@ -1,0 +1,54 @@
+"""The network of discrete flow matching: p(clean token | noisy sequence, t) at each position."""
+
+from typing import Literal, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from jumpflow.models.layout import Layout, Wanted, upload
+from jumpflow.models.sequences import Floats, Ints
+from jumpflow.models.transformer import Size, Transformer
+
+Source = Literal["mask", "uniform"]
+
+TIME_FEATURES = 8
+
+
+class Denoise(Protocol):
+    """All that the sampler knows of a denoiser."""
+
+    def __call__(self, tokens: Tensor, lengths: Ints, times: Floats, wanted: Ints) -> Tensor:
+        """Rows laid end to end, each at its own time -> logits (wanted, vocab) at ascending flat indices."""
+
+
+class Denoiser(nn.Module):
+    """A bidirectional transformer. The mask is the token `vocab`, which the head cannot predict."""
+
+    def __init__(self, size: Size, vocab: int, max_length: int, source: Source, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.source, self.vocab = source, vocab
+        self.transformer = Transformer(size, vocab, max_length, dropout)
+        if source == "uniform":  # under the mask source the true denoiser does not depend on t
+            self.clock = nn.Parameter(0.2 * torch.randn(TIME_FEATURES, size.width))
+
+    def forward(self, tokens: Tensor, times: Tensor, layout: Layout, wanted: Wanted | None = None) -> Tensor:
+        """Tokens (tokens,) and times (rows,) -> float32 logits (tokens or wanted, vocab)."""
+        x = self.transformer.embed(tokens)
+        if self.source == "uniform":
+            waves = torch.cos(times[:, None] * torch.pi * torch.arange(TIME_FEATURES, device=times.device))
+            x = x + (waves.to(x.dtype) @ self.clock).index_select(0, layout.row)
+        logits: Tensor = self.transformer(x, layout, layout.visible, wanted).float()
+        if self.source == "mask":
+            return logits
+        # By Bayes' rule, seeing a token at time t multiplies its own odds by 1 + V·t/(1−t).
+        # With that built in, the network has only to learn what the other positions say.
+        evidence = torch.log1p(self.vocab * times / (1 - times))[layout.row]
+        if wanted is not None:
+            tokens, evidence = tokens[wanted.index], evidence[wanted.index]
+        return logits.scatter_add(1, tokens[:, None], evidence[:, None])
+
+    def packed(self, tokens: Tensor, lengths: Ints, times: Floats, wanted: Ints) -> Tensor:
+        """A `Denoise` that computes no padding."""
+        device = tokens.device
+        layout, picks = Layout.packed(lengths, device), Wanted.of(wanted, lengths, device)
+        return self.forward(tokens, upload(times, device).float(), layout, picks)

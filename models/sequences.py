@@ -1,0 +1,61 @@
+"""Token sequences laid end to end, with no padding."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.integer[Any]]
+Floats = NDArray[np.floating[Any]]
+
+
+def starts_of(lengths: Ints) -> Ints:
+    """Where each row begins: [2, 3] -> [0, 2]."""
+    return lengths.cumsum() - lengths
+
+
+def rows_of(lengths: Ints) -> Ints:
+    """Each item's row: [2, 3] -> [0, 0, 1, 1, 1]."""
+    return np.arange(len(lengths)).repeat(lengths)
+
+
+def positions_of(lengths: Ints) -> Ints:
+    """Each item's place in its row: [2, 3] -> [0, 1, 0, 1, 2]."""
+    starts = starts_of(lengths).repeat(lengths)
+    return np.arange(len(starts)) - starts
+
+
+def cut_by_length(lengths: Ints, tokens: int) -> Iterator[Ints]:
+    """Yield row numbers, longest rows first, in groups that hold at most `tokens` even when padded.
+
+    A row that is longer than that makes a group by itself.
+    """
+    order = np.argsort(-lengths, kind="stable")
+    while len(order):
+        rows = max(1, tokens // int(lengths[order[0]]))
+        yield order[:rows]
+        order = order[rows:]
+
+
+@dataclass(frozen=True)
+class Sequences:
+    tokens: Ints  # (sum of lengths,)
+    lengths: Ints  # (rows,)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def starts(self) -> Ints:
+        return starts_of(self.lengths)
+
+    def places(self, rows: Ints) -> Ints:
+        """Where the tokens of these rows are."""
+        lengths = self.lengths[rows]
+        return self.starts[rows].repeat(lengths) + positions_of(lengths)
+
+    def take(self, rows: Ints) -> Self:
+        return type(self)(self.tokens[self.places(rows)], self.lengths[rows])

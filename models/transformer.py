@@ -1,0 +1,138 @@
+"""The transformer inside every network: pre-norm, rotary positions, squared ReLU, no biases."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from jumpflow.models.layout import Layout, Wanted
+
+
+@dataclass(frozen=True)
+class Size:
+    width: int
+    depth: int
+    heads: int
+
+    def __post_init__(self) -> None:
+        if min(self.width, self.depth, self.heads) < 1 or self.width % (2 * self.heads):
+            raise ValueError("sizes must be positive, and the width a multiple of twice the heads")
+
+    @property
+    def weights(self) -> int:
+        """The weights of the blocks, each of which costs one multiplication for each token."""
+        return 12 * self.depth * self.width**2
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    """Attention over (rows, heads, width, head size)."""
+    rows, _, width, head_size = key.shape
+    if not (key.is_cpu and width <= 32 and rows > 4):
+        return F.scaled_dot_product_attention(query, key, value, bias)
+    # The fused CPU kernel pays microseconds for each head of each row, which is most of a short row's cost.
+    scores = (query @ key.mT).mul_(head_size**-0.5)
+    return (scores if bias is None else scores.add_(bias)).softmax(-1) @ value
+
+
+def rotate(heads: Tensor, turns: Tensor) -> Tensor:
+    """Turn pairs of features, as complex numbers: (tokens, parts, heads, size) by (tokens, parts, 1, size/2)."""
+    pairs = heads.to(turns.dtype.to_real()).unflatten(-1, (-1, 2))
+    return torch.view_as_real(torch.view_as_complex(pairs) * turns).flatten(-2).to(heads.dtype)
+
+
+def norm(x: Tensor) -> Tensor:
+    return torch.layer_norm(x, x.shape[-1:])
+
+
+class Block(nn.Module):
+    def __init__(self, size: Size, dropout: float) -> None:
+        super().__init__()
+        width = size.width
+        self.head_shape = (size.heads, width // size.heads)
+        self.dropout = dropout
+        # Stored as (inputs, outputs). The projections back to the residual stream start at zero.
+        self.query_key_value = nn.Parameter(torch.randn(width, 3 * width) / math.sqrt(2 * width))
+        self.mix = nn.Parameter(torch.zeros(width, width))
+        self.expand = nn.Parameter(torch.randn(width, 4 * width) / math.sqrt(2 * width))
+        self.contract = nn.Parameter(torch.zeros(4 * width, width))
+
+    def forward(
+        self, x: Tensor, layout: Layout, turns: Tensor, bias: Tensor | None, wanted: Wanted | None = None
+    ) -> Tensor:
+        """(tokens, width) -> (tokens, width), or (wanted, width): the others give only keys and values."""
+        grid, normed = layout.grid, norm(x)
+        if wanted is None:
+            query, key, value = grid.spread(self._project(normed, self.query_key_value, turns)).unbind(2)
+        else:
+            for_query, for_others = self.query_key_value.tensor_split([x.shape[1]], dim=1)
+            key, value = grid.spread(self._project(normed, for_others, turns[:, 1:])).unbind(2)
+            x, normed, turns = (each.index_select(0, wanted.index) for each in (x, normed, turns))
+            grid = wanted.grid
+            query = grid.spread(self._project(normed, for_query, turns[:, :1])).squeeze(2)
+        attended = attend(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), bias)
+        x = self._add(x, grid.collect(attended.transpose(1, 2)), self.mix)
+        hidden = (norm(x) @ self.expand).relu_()
+        return self._add(x, hidden * hidden if hidden.requires_grad else hidden.square_(), self.contract)
+
+    def _project(self, x: Tensor, weight: Tensor, turns: Tensor) -> Tensor:
+        return rotate((x @ weight).view(len(x), -1, *self.head_shape), turns)
+
+    def _add(self, x: Tensor, update: Tensor, weight: Tensor) -> Tensor:
+        if self.training and self.dropout:
+            return x + F.dropout(update @ weight, self.dropout)
+        return torch.addmm(x, update, weight)
+
+
+class Transformer(nn.Module):
+    """Tokens to logits. There is one more input than `vocab`: the mask, or the start token."""
+
+    def __init__(self, size: Size, vocab: int, max_length: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.size, self.vocab, self.max_length, self.dropout = size, vocab, max_length, dropout
+        self.embedding = nn.Parameter(torch.randn(vocab + 1, size.width))
+        self.from_start = nn.Parameter(0.2 * torch.randn(max_length, size.width))
+        self.from_end = nn.Parameter(0.2 * torch.randn(max_length, size.width))
+        self.blocks = nn.ModuleList(Block(size, dropout) for _ in range(size.depth))
+        self.head = nn.Parameter(torch.zeros(vocab, size.width))
+        self.head_bias = nn.Parameter(torch.zeros(vocab))
+        self._turns: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+
+    @property
+    def cost(self) -> int:
+        """Multiplications for each token of a pass."""
+        return self.size.weights + self.head.numel()
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        return F.embedding(tokens, self.embedding)
+
+    def forward(
+        self, x: Tensor, layout: Layout, visible: Tensor | None, wanted: Wanted | None = None
+    ) -> Tensor:
+        """Embedded tokens (tokens, width) -> logits (tokens or wanted, vocab).
+
+        `visible` says which keys each query may see, and broadcasts to (rows, 1, width, width).
+        """
+        x = x + F.embedding(layout.position, self.from_start) + F.embedding(layout.remaining, self.from_end)
+        x = F.dropout(x, self.dropout, self.training)
+        turns = self._turn_table(x).index_select(0, layout.position)
+        bias = None if visible is None else torch.where(visible, 0.0, -math.inf).to(x.dtype)
+        *body, last = self.blocks
+        for block in body:
+            x = block(x, layout, turns, bias)
+        return F.linear(norm(last(x, layout, turns, bias, wanted)), self.head, self.head_bias)
+
+    def _turn_table(self, x: Tensor) -> Tensor:
+        """Each position's rotation of queries, keys and (by no angle) values: (max_length, 3, 1, pairs).
+
+        It is no buffer, since casting the module to bfloat16 would round the angles.
+        """
+        if (key := (x.device, x.dtype)) not in self._turns:
+            with torch.inference_mode(False):
+                pairs = self.size.width // self.size.heads // 2
+                speeds = 1000.0 ** -(torch.arange(pairs, dtype=torch.float64) / pairs)
+                angles = torch.arange(self.max_length).view(-1, 1, 1, 1) * speeds
+                turns = torch.exp(1j * angles * torch.tensor([1, 1, 0]).view(3, 1, 1))
+                self._turns[key] = turns.to(x.device, torch.promote_types(x.dtype, torch.complex64))
+        return self._turns[key]

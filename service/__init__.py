@@ -1,0 +1,1 @@
+"""From HTTP through the scheduler to the device."""

@@ -1,0 +1,1 @@
+"""From a file of sequences to a checkpoint, and its evaluation."""

@@ -1,0 +1,52 @@
+"""The optimiser: Muon (Jordan et al. 2024) for the blocks' matrices and AdamW for the rest.
+
+torch.optim.Muon works in bfloat16, which most CPUs only emulate, and takes one matrix at a time.
+"""
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor, nn
+
+from jumpflow.models.transformer import Block
+
+MOMENTUM = 0.9
+
+
+def orthogonalize(matrices: Tensor) -> Tensor:
+    """Push the singular values of (count, short, long) towards 1, by Newton and Schulz's iteration."""
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
+
+
+def wide(matrix: Tensor) -> Tensor:
+    return matrix.T if matrix.shape[0] > matrix.shape[1] else matrix
+
+
+class Optimizer:
+    def __init__(self, network: nn.Module, weight_decay: float) -> None:
+        self.weight_decay = weight_decay
+        blocks = [module for module in network.modules() if isinstance(module, Block)]
+        in_blocks = {matrix: None for block in blocks for matrix in block.parameters()}
+        self.groups: dict[torch.Size, list[Tensor]] = defaultdict(list)
+        for matrix in in_blocks:
+            self.groups[wide(matrix).shape].append(matrix)
+        self.momenta = {shape: group[0].new_zeros(len(group), *shape) for shape, group in self.groups.items()}
+        others = [weight for weight in network.parameters() if weight not in in_blocks]
+        self.adam = torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0.01, fused=True)
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        self.adam.param_groups[0]["lr"] = rate
+        self.adam.step()
+        for shape, group in self.groups.items():
+            gradients = torch.stack([wide(matrix.grad) for matrix in group if matrix.grad is not None])
+            momentum = self.momenta[shape].lerp_(gradients, 1 - MOMENTUM)
+            updates = orthogonalize(gradients.lerp_(momentum, MOMENTUM))
+            # Scaled to the size of a typical Adam update, so that one rate serves both.
+            scale = 0.2 * shape[1] ** 0.5
+            for matrix, update in zip(group, updates, strict=True):
+                wide(matrix).mul_(1 - rate * self.weight_decay).sub_(update, alpha=rate * scale)
