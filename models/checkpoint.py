@@ -31,14 +31,18 @@ def save(model: Model, path: Path) -> None:
     manifest = Manifest(
         tokenizer=TokenizerSpec(vocabulary=model.tokenizer.vocabulary),
         length_probabilities=model.lengths.probabilities.tolist(),
-        denoiser=model.denoiser and DenoiserSpec.of(model.denoiser),
-        flow=model.flow and FlowSpec.of(model.flow),
+        denoiser=DenoiserSpec.of(model.denoiser) if model.denoiser else None,
+        flow=FlowSpec.of(model.flow) if model.flow else None,
         steps=model.steps,
         validation_bits=model.validation_bits,
         report=model.report,
     )
-    weights = {name: compact(each) for name, each in networks(model.denoiser, model.flow).state_dict().items()}
-    data = safetensors.torch.save(weights, {"format_version": str(FORMAT), "jumpflow": manifest.model_dump_json()})
+    weights = {
+        name: compact(each) for name, each in networks(model.denoiser, model.flow).state_dict().items()
+    }
+    data = safetensors.torch.save(
+        weights, {"format_version": str(FORMAT), "jumpflow": manifest.model_dump_json()}
+    )
     side = path.with_name(f".jumpflow-{secrets.token_hex(4)}.partial")
     try:
         with side.open("xb") as file:

@@ -36,7 +36,7 @@ class Denoiser(nn.Module):
         x = self.transformer.embed(tokens)
         if self.source == "uniform":
             waves = torch.cos(times[:, None] * torch.pi * torch.arange(TIME_FEATURES, device=times.device))
-            x = x + (waves.to(x.dtype) @ self.clock).index_select(0, layout.row)
+            x = x + (waves @ self.clock).to(x.dtype).index_select(0, layout.row)
         logits: Tensor = self.transformer(x, layout, layout.visible, wanted).float()
         if self.source == "mask":
             return logits
@@ -45,7 +45,10 @@ class Denoiser(nn.Module):
         evidence = torch.log1p(self.vocab * times / (1 - times))[layout.row]
         if wanted is not None:
             tokens, evidence = tokens[wanted.index], evidence[wanted.index]
-        return logits.scatter_add(1, tokens[:, None], evidence[:, None])
+        seen = tokens.clamp(
+            max=self.vocab - 1
+        )  # a failed draw leaves `vocab`, and must not index past the end
+        return logits.scatter_add(1, seen[:, None], evidence[:, None])
 
     def packed(self, tokens: Tensor, lengths: Ints, times: Floats, wanted: Ints) -> Tensor:
         """A `Denoise` that computes no padding."""

@@ -9,7 +9,10 @@ from jumpflow.models.sequences import Floats
 
 
 def draw(logits: Tensor, uniforms: Floats, temperatures: Floats, top_ps: Floats) -> Tensor:
-    """Logits (draws, vocab), and one of each other argument for each draw -> tokens (draws,)."""
+    """Logits (draws, vocab), and one of each other argument for each draw -> tokens (draws,).
+
+    Logits that hold NaN give `vocab`, which is no token. Raising instead would mean waiting for the device.
+    """
     device = logits.device
     if (temperatures != 1).any():
         # A huge factor stands for temperature 0. The best logit is made 0 first, so it cannot overflow.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from jumpflow.models.layout import Layout, upload
-from jumpflow.models.sequences import Floats, Ints, Sequences, rows_of
+from jumpflow.models.sequences import Floats, Ints, Sequences, cut_by_length, rows_of
 from jumpflow.models.stages import StageNetwork
 
 # Float32 logits move by about 1e-5 with the shape of the batch. A lead this small is checked in float64.
@@ -86,3 +86,10 @@ class Flow(nn.Module):
         x = self.to_latent(upload(batch.tokens, self.device), batch.lengths)
         logits: Tensor = self.base(x, Layout.packed(batch.lengths, self.device))
         return logits.log_softmax(-1).gather(1, x[:, None]).flatten().double().cpu().numpy()
+
+    def score(self, data: Sequences, tokens: int = 2048) -> Floats:
+        """`token_logliks` for any amount of data, with no scheduler: one pass after another."""
+        terms = np.empty(len(data.tokens))
+        for rows in cut_by_length(data.lengths, tokens):
+            terms[data.places(rows)] = self.token_logliks(data.take(rows))
+        return terms

@@ -27,7 +27,7 @@ class Grid:
 
     rows: int
     width: int
-    item_of_cell: Tensor | None = None  # an empty cell repeats some item, and is never read back
+    item_of_cell: Tensor | None = None
     cell_of_item: Tensor | None = None
 
     @classmethod
@@ -40,8 +40,10 @@ class Grid:
     @classmethod
     def sized(cls, counts: Ints, rows: int, width: int, device: torch.device) -> Self:
         cell_of_item = rows_of(counts) * width + positions_of(counts)
+        # An empty cell repeats the item before it. One from another row could bring that row's NaN.
         item_of_cell = np.zeros(rows * width, np.int64)
         item_of_cell[cell_of_item] = np.arange(len(cell_of_item))
+        item_of_cell = np.maximum.accumulate(item_of_cell)
         return cls(rows, width, upload(item_of_cell, device), upload(cell_of_item, device))
 
     def spread(self, items: Tensor) -> Tensor:

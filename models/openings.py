@@ -28,7 +28,9 @@ def affordable_turns(vocab: int, max_length: int, cost: int) -> int:
 class OpeningBook:
     """A `Denoise` for rows with fewer than `turns` tokens revealed. Lengths are filled in as they come."""
 
-    def __init__(self, denoise: Denoise, vocab: int, max_length: int, turns: int, device: torch.device) -> None:
+    def __init__(
+        self, denoise: Denoise, vocab: int, max_length: int, turns: int, device: torch.device
+    ) -> None:
         self.denoise, self.vocab, self.turns = denoise, vocab, turns
         lengths = np.arange(max_length + 1)
         self.states = 1 + lengths * vocab * (turns - 1)

@@ -32,7 +32,7 @@ class Plan:
     """Rows are kept in the order of most turns first, so the unfinished ones are always a prefix."""
 
     order: Ints  # for each row here, which of the given rows it is
-    lengths: Ints
+    width: int  # the longest row
     noise: Ints  # the tokens at t = 0
     turns: list[Turn]
     passes: int  # summed over the rows
@@ -41,7 +41,7 @@ class Plan:
 def draw_jumps(keys: Keys, steps: int, source: Source) -> tuple[Ints, Ints, Floats]:
     """For tokens with these keys: each jump's token, its step, and the uniform number for its draw."""
     token, earliest = np.arange(len(keys)), np.zeros(len(keys), np.int64)
-    found = []
+    found: list[tuple[Ints, Ints, Floats]] = []
     while len(token):
         when, what = uniforms(fork(keys[token], WHEN_AND_WHAT + 2 * len(found)))
         step = earliest + (when * (steps - earliest)).astype(np.int64)
@@ -91,7 +91,7 @@ def make_plan(keys: Keys, lengths: Ints, steps: int, source: Source, vocab: int)
         Turn(tokens[rows - 1], lengths[:rows], at[:rows], places[start:end], what[start:end])
         for rows, at, start, end in zip(unfinished, times, [0, *ends], ends, strict=False)
     ]
-    return Plan(order, lengths, noise, turns, passes)
+    return Plan(order, int(lengths.max()), noise, turns, passes)
 
 
 def expected_turns(lengths: Ints, steps: int, source: Source) -> Floats:

@@ -42,6 +42,12 @@ class Run:
     def turn(self) -> Turn:
         return self.plan.turns[self.turns_taken]
 
+    @property
+    def footprint(self) -> tuple[int, int, int]:
+        """The tokens, rows and width of its next pass."""
+        turn = self.turn
+        return turn.tokens, len(turn.lengths), self.plan.width
+
     def write(self, samples: Sequences) -> None:
         samples.tokens[samples.places(self.rows)] = self.tokens.cpu().numpy()
 

@@ -14,7 +14,8 @@ Floats = NDArray[np.floating[Any]]
 
 def starts_of(lengths: Ints) -> Ints:
     """Where each row begins: [2, 3] -> [0, 2]."""
-    return lengths.cumsum() - lengths
+    starts: Ints = lengths.cumsum() - lengths
+    return starts
 
 
 def rows_of(lengths: Ints) -> Ints:

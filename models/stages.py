@@ -13,7 +13,13 @@ from jumpflow.models.transformer import Size, Transformer
 
 class StageNetwork(nn.Module):
     def __init__(
-        self, size: Size, vocab: int, max_length: int, stages: int, reverse: bool = False, dropout: float = 0.0
+        self,
+        size: Size,
+        vocab: int,
+        max_length: int,
+        stages: int,
+        reverse: bool = False,
+        dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.stages, self.reverse, self.vocab = stages, reverse, vocab
@@ -24,7 +30,7 @@ class StageNetwork(nn.Module):
         return (layout.remaining if self.reverse else layout.position) % self.stages
 
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
-        """Integers (tokens,), or one-hot rows (tokens, vocab) that carry a gradient -> logits (tokens, vocab)."""
+        """Integers (tokens,), or one-hot rows that carry a gradient -> logits (tokens, vocab)."""
         table = self.transformer.embedding
         x = tokens @ table[:-1] if tokens.is_floating_point() else self.transformer.embed(tokens)
         # A slot holds the token before it, which is of the stage before. Stage 0 has none, so its slots

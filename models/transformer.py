@@ -36,10 +36,22 @@ def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Te
     return (scores if bias is None else scores.add_(bias)).softmax(-1) @ value
 
 
+def rotations(max_length: int, pairs: int) -> Tensor:
+    """How each position turns its query, its key and (not at all) its value: (max_length, 3, 1, pairs, 2)."""
+    speeds = 1000.0 ** -(torch.arange(pairs, dtype=torch.float64) / pairs)
+    angles = torch.arange(max_length).view(-1, 1, 1, 1) * torch.tensor([1, 1, 0]).view(3, 1, 1) * speeds
+    return torch.stack([angles.cos(), angles.sin()], -1).float()
+
+
 def rotate(heads: Tensor, turns: Tensor) -> Tensor:
-    """Turn pairs of features, as complex numbers: (tokens, parts, heads, size) by (tokens, parts, 1, size/2)."""
-    pairs = heads.to(turns.dtype.to_real()).unflatten(-1, (-1, 2))
-    return torch.view_as_real(torch.view_as_complex(pairs) * turns).flatten(-2).to(heads.dtype)
+    """Turn each pair of features by an angle, given as its cosine and sine."""
+    pairs = heads.to(turns.dtype).unflatten(-1, (-1, 2))  # (tokens, parts, heads, pairs, 2)
+    if torch.compiler.is_compiling():  # the compiler cannot fuse complex numbers
+        (x, y), (cos, sin) = pairs.unbind(-1), turns.unbind(-1)
+        turned = torch.stack([x * cos - y * sin, x * sin + y * cos], -1)
+    else:
+        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns))
+    return turned.flatten(-2).to(heads.dtype)
 
 
 def norm(x: Tensor) -> Tensor:
@@ -97,12 +109,17 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(Block(size, dropout) for _ in range(size.depth))
         self.head = nn.Parameter(torch.zeros(vocab, size.width))
         self.head_bias = nn.Parameter(torch.zeros(vocab))
-        self._turns: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+        self.turns = nn.Buffer(rotations(max_length, size.width // size.heads // 2), persistent=False)
 
     @property
     def cost(self) -> int:
         """Multiplications for each token of a pass."""
         return self.size.weights + self.head.numel()
+
+    def narrow(self, dtype: torch.dtype) -> None:
+        """Compute in a narrower type. The rotations stay in float32, which long sequences need."""
+        turns = self.turns
+        self.to(dtype).turns = turns
 
     def embed(self, tokens: Tensor) -> Tensor:
         return F.embedding(tokens, self.embedding)
@@ -116,23 +133,9 @@ class Transformer(nn.Module):
         """
         x = x + F.embedding(layout.position, self.from_start) + F.embedding(layout.remaining, self.from_end)
         x = F.dropout(x, self.dropout, self.training)
-        turns = self._turn_table(x).index_select(0, layout.position)
+        turns = self.turns.index_select(0, layout.position)
         bias = None if visible is None else torch.where(visible, 0.0, -math.inf).to(x.dtype)
         *body, last = self.blocks
         for block in body:
             x = block(x, layout, turns, bias)
         return F.linear(norm(last(x, layout, turns, bias, wanted)), self.head, self.head_bias)
-
-    def _turn_table(self, x: Tensor) -> Tensor:
-        """Each position's rotation of queries, keys and (by no angle) values: (max_length, 3, 1, pairs).
-
-        It is no buffer, since casting the module to bfloat16 would round the angles.
-        """
-        if (key := (x.device, x.dtype)) not in self._turns:
-            with torch.inference_mode(False):
-                pairs = self.size.width // self.size.heads // 2
-                speeds = 1000.0 ** -(torch.arange(pairs, dtype=torch.float64) / pairs)
-                angles = torch.arange(self.max_length).view(-1, 1, 1, 1) * speeds
-                turns = torch.exp(1j * angles * torch.tensor([1, 1, 0]).view(3, 1, 1))
-                self._turns[key] = turns.to(x.device, torch.promote_types(x.dtype, torch.complex64))
-        return self._turns[key]

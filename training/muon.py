@@ -15,7 +15,7 @@ MOMENTUM = 0.9
 
 def orthogonalize(matrices: Tensor) -> Tensor:
     """Push the singular values of (count, short, long) towards 1, by Newton and Schulz's iteration."""
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    x: Tensor = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)

@@ -1,0 +1,3 @@
+from jumpflow.cli import main
+
+main()

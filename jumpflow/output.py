@@ -1,0 +1,52 @@
+"""What the commands write."""
+
+import csv
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from jumpflow.schemas import Score
+
+FIGURES = ["loglik", "length", "bits_per_token", "percentile"]
+
+
+def say(line: str) -> None:
+    """Progress and remarks go to standard error, so that standard output holds results alone."""
+    print(line, file=sys.stderr)
+
+
+def as_text(cell: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
+
+
+def write_scores(scored: Iterable[tuple[str, Score]], header: bool) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    if header:
+        writer.writerow(["sequence", *FIGURES, "error"])
+    for text, score in scored:
+        error = score["error"]["message"] if "error" in score else ""
+        writer.writerow([as_text(text), *(score.get(figure) for figure in FIGURES), error])
+
+
+def figure_lines(figures: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{name.replace('_', ' ')}: {value:,.{4 if isinstance(value, float) else 0}f}"
+        for name, value in figures.items()
+        if value is not None
+    ]
+
+
+def summary(report: Mapping[str, Any]) -> str:
+    """The end of training."""
+    lines = ["Validation:", *(f"  {line}" for line in figure_lines(report["validation"]))]
+    if "layers" in report:
+        lines.append(
+            f"  flow layers: {report['layers']}, earning {report['layers_earn_bits']:.4f} bits per token"
+        )
+    lines.append(
+        f"{'Interrupted after' if report['interrupted'] else 'Trained for'} {report['seconds']:.0f} s at "
+        f"{report['tokens_per_second']:,.0f} tokens a second, "
+        f"{report['share_of_matmul_rate']:.0%} of this machine's matrix-multiply rate."
+    )
+    return "\n".join(lines)

@@ -1,0 +1,117 @@
+"""What goes over the wire. The service and the command line share these."""
+
+from typing import Annotated, Any, NotRequired
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    model: Annotated[str, Field(max_length=255)] | None = None
+    """A name from /models. Absent: the first one served."""
+
+
+class SampleRequest(Request):
+    n: Annotated[int, Field(ge=1)] = 1
+    """How many samples."""
+    steps: Annotated[int, Field(ge=1)] | None = None
+    """The number of Euler steps. Absent: the model's default."""
+    seed: Annotated[int, Field(ge=0, lt=2**64)] | None = None
+    """Sample i depends only on the model, the options, the seed and i. Absent: chosen and returned."""
+    length: Annotated[int, Field(ge=1)] | None = None
+    """In tokens. Absent: drawn from the model."""
+    temperature: Annotated[float, Field(ge=0, le=1000)] = 1.0
+    """Below 1 favours likely tokens; 0 takes the likeliest."""
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Draw only from the likeliest tokens that together have this probability."""
+    loglik: bool = False
+    """Add each sample's exact log-likelihood under the flow."""
+
+
+class LoglikRequest(Request):
+    sequences: Annotated[list[str], Field(fail_fast=True)]
+    """The texts to score."""
+    per_token: bool = False
+    """Add the terms that sum to each log-likelihood."""
+
+
+def explain(error: ValidationError) -> tuple[str, str]:
+    """The code and message for a request's first fault. Its values, which may be anything, are not echoed."""
+    first = error.errors(include_url=False, include_input=False, include_context=False)[0]
+    field = ".".join(map(str, first["loc"]))[:100] or "the body"
+    if first["type"] == "json_invalid":
+        return "invalid_json", f"the body is not valid JSON in UTF-8: {first['msg'].partition(': ')[2]}"
+    if first["type"] == "extra_forbidden":
+        return "invalid_request", f"{field}: no such field"
+    return "invalid_request", f"{field}: {first['msg']}"
+
+
+class Error(TypedDict):
+    code: str
+    message: str
+
+
+class ErrorReply(TypedDict):
+    error: Error
+
+
+class Sample(TypedDict):
+    text: str
+    length: int
+    loglik: NotRequired[float | None]
+
+
+class Usage(TypedDict):
+    tokens: int
+    passes: int
+
+
+class SampleReply(TypedDict):
+    model: str
+    revision: str
+    seed: int
+    steps: int
+    samples: list[Sample]
+    usage: Usage
+
+
+class Score(TypedDict):
+    """`loglik` is in nats and includes the length's probability. Where it is null, `error` says why."""
+
+    loglik: float | None
+    length: NotRequired[int]
+    bits_per_token: NotRequired[float]
+    percentile: NotRequired[float]
+    tokens: NotRequired[list[str]]
+    token_logliks: NotRequired[list[float]]
+    length_loglik: NotRequired[float]
+    token_terms: NotRequired[str]
+    error: NotRequired[Error]
+
+
+class LoglikReply(TypedDict):
+    model: str
+    revision: str
+    exact: bool
+    results: list[Score]
+
+
+class ModelInfo(TypedDict):
+    name: str
+    revision: str
+    max_length: int
+    labels: list[str]
+    methods: list[str]
+    vocabulary: list[str]
+    source: str | None
+    steps: int
+    device: str
+    precision: str
+    report: dict[str, Any]
+
+
+class ModelsReply(TypedDict):
+    models: list[ModelInfo]
+    limits: dict[str, int]

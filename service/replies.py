@@ -1,0 +1,56 @@
+"""From the engine's numbers to the replies' items."""
+
+import math
+
+from jumpflow.models.errors import InputError
+from jumpflow.models.model import Model, bits_per_token
+from jumpflow.models.sequences import Floats, Sequences
+from jumpflow.schemas import Sample, Score
+
+
+def samples(model: Model, drawn: Sequences, terms: Floats | None) -> list[Sample]:
+    texts = zip(model.tokenizer.decode(drawn), drawn.lengths.tolist(), strict=True)
+    items: list[Sample] = [{"text": text, "length": length} for text, length in texts]
+    if terms is not None:
+        for item, loglik in zip(items, model.logliks(drawn, terms).tolist(), strict=True):
+            item["loglik"] = loglik if math.isfinite(loglik) else None
+    return items
+
+
+def unscored(code: str, message: str) -> Score:
+    return {"loglik": None, "error": {"code": code, "message": message}}
+
+
+def scores(
+    model: Model, data: Sequences, terms: Floats, errors: dict[int, InputError], per_token: bool
+) -> list[Score]:
+    """A result for each text of the request, in its order."""
+    logliks = model.logliks(data, terms)
+    bits = bits_per_token(logliks, data.lengths)
+    columns = (column.tolist() for column in (logliks, data.lengths, bits, model.percentiles(bits).round(2)))
+    items: list[Score] = [
+        {"loglik": loglik, "length": length, "bits_per_token": bits, "percentile": percentile}
+        if math.isfinite(loglik)
+        else unscored("not_finite", "the model overflows on this sequence")
+        for loglik, length, bits, percentile in zip(*columns, strict=True)
+    ]
+    if per_token:
+        add_terms(items, model, data, terms)
+    scored = iter(items)
+    return [
+        unscored(errors[index].code, errors[index].message) if index in errors else next(scored)
+        for index in range(len(items) + len(errors))
+    ]
+
+
+def add_terms(items: list[Score], model: Model, data: Sequences, terms: Floats) -> None:
+    kind = "latent" if model.need_flow().layers else "conditional"
+    of_lengths = model.lengths.log_prob(data.lengths).tolist()
+    for item, tokens, start, of_length in zip(
+        items, model.tokenizer.split(data), data.starts, of_lengths, strict=True
+    ):
+        if item["loglik"] is not None:
+            own = terms[start : start + len(tokens)].tolist()
+            item.update(
+                {"tokens": tokens, "token_logliks": own, "length_loglik": of_length, "token_terms": kind}
+            )

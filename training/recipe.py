@@ -1,0 +1,69 @@
+"""Sizes and rates that suit the data and the time, so that users tune nothing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jumpflow.models.transformer import Size
+from jumpflow.training.corpus import Corpus
+
+SIZES = [
+    Size(width=64, depth=2, heads=2),
+    Size(width=64, depth=3, heads=2),
+    Size(width=96, depth=3, heads=3),
+    Size(width=128, depth=4, heads=4),
+    Size(width=128, depth=6, heads=4),
+    Size(width=192, depth=6, heads=3),
+    Size(width=256, depth=6, heads=4),
+    Size(width=384, depth=8, heads=6),
+    Size(width=512, depth=10, heads=8),
+    Size(width=768, depth=12, heads=12),
+]
+# A network is as large as these two allow.
+WEIGHTS_PER_DATA_TOKEN = 6
+TOKENS_SEEN_PER_WEIGHT = 5
+OPERATIONS_PER_WEIGHT_AND_TOKEN = 6  # a multiplication and an addition; once forward and twice backward
+
+
+@dataclass(frozen=True)
+class Recipe:
+    size: Size
+    tokens: float  # training ends after this many, if time has not run out first
+    batch_tokens: int
+    rate: float
+    last_rate: float  # as a share of `rate`: ending on large steps is one more guard against overfitting
+    dropout: float
+    weight_decay: float
+
+    def __str__(self) -> str:
+        network = f"{self.size.depth} blocks of width {self.size.width}"
+        return f"{network}, dropout {self.dropout:g}, {self.batch_tokens:,} tokens a step"
+
+
+def choose_recipe(corpus: Corpus, operations: float, epochs: float) -> Recipe:
+    """For one network that may spend `operations`, and that overfits past `epochs` if it is large."""
+    data = len(corpus.train.tokens)
+
+    def affordable(size: Size) -> float:
+        return operations / (OPERATIONS_PER_WEIGHT_AND_TOKEN * size.weights)
+
+    suitable = [
+        size
+        for size in SIZES
+        if size.weights <= min(WEIGHTS_PER_DATA_TOKEN * data, affordable(size) / TOKENS_SEEN_PER_WEIGHT)
+    ]
+    size = suitable[-1] if suitable else SIZES[0]
+    # A network that is small for its data can go round it more often before it learns it by heart.
+    crowding = size.weights / data / WEIGHTS_PER_DATA_TOKEN
+    tokens = max(data * epochs / min(1, crowding**0.5), 100_000)
+    expected = min(tokens, affordable(size))
+    overfitting = 0 if corpus.repetitive else min(1, expected / tokens)
+    return Recipe(
+        size,
+        tokens,
+        batch_tokens=int(np.clip(2 * expected**0.5, 256, 65_536)),
+        rate=0.015 * (128 / size.width) ** 0.5,
+        last_rate=0.02 + 0.35 * overfitting,
+        dropout=round(0.1 * overfitting, 2) if overfitting > 0.2 else 0.0,
+        weight_decay=round(0.05 + 0.25 * overfitting, 2),
+    )
