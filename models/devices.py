@@ -28,6 +28,14 @@ def choose_device(name: str) -> torch.device:
     )
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the processor has the instructions. Without them bfloat16 works, but far more slowly."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    features = torch.cpu.get_capabilities()
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
 def cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> float:
     """The cores' worth of time that a container may use. torch counts the host's cores instead."""
     for files in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:  # cgroups 2 and 1

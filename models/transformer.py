@@ -64,11 +64,11 @@ class Block(nn.Module):
         width = size.width
         self.head_shape = (size.heads, width // size.heads)
         self.dropout = dropout
-        # Stored as (inputs, outputs). The projections back to the residual stream start at zero.
+        # Stored as (inputs, outputs). None starts at zero: that slows learning sums of digits severalfold.
         self.query_key_value = nn.Parameter(torch.randn(width, 3 * width) / math.sqrt(2 * width))
-        self.mix = nn.Parameter(torch.zeros(width, width))
+        self.mix = nn.Parameter(torch.randn(width, width) / math.sqrt(size.depth * width))
         self.expand = nn.Parameter(torch.randn(width, 4 * width) / math.sqrt(2 * width))
-        self.contract = nn.Parameter(torch.zeros(4 * width, width))
+        self.contract = nn.Parameter(torch.randn(4 * width, width) / math.sqrt(2 * size.depth * width))
 
     def forward(
         self, x: Tensor, layout: Layout, turns: Tensor, bias: Tensor | None, wanted: Wanted | None = None
@@ -107,7 +107,7 @@ class Transformer(nn.Module):
         self.from_start = nn.Parameter(0.2 * torch.randn(max_length, size.width))
         self.from_end = nn.Parameter(0.2 * torch.randn(max_length, size.width))
         self.blocks = nn.ModuleList(Block(size, dropout) for _ in range(size.depth))
-        self.head = nn.Parameter(torch.zeros(vocab, size.width))
+        self.head = nn.Parameter(torch.randn(vocab, size.width) / math.sqrt(2 * size.width))
         self.head_bias = nn.Parameter(torch.zeros(vocab))
         self.turns = nn.Buffer(rotations(max_length, size.width // size.heads // 2), persistent=False)
 

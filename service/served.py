@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from jumpflow.models.devices import has_bfloat16
 from jumpflow.models.flow import Flow
 from jumpflow.models.graphs import Bucketed
 from jumpflow.models.model import Model
@@ -21,10 +22,10 @@ from jumpflow.service.settings import Settings
 PIECES_IN_A_PASS = 2  # a large request is cut so that a pass has room for others beside it
 
 
-def token_budget(token_cost: int, device: torch.device, settings: Settings) -> int:
+def token_budget(token_cost: int, device: torch.device) -> int:
     """Enough tokens for a pass to run at full speed, and few enough for it to end soon."""
     multiplications, least, most = (4e9, 256, 1024) if device.type == "cpu" else (3e12, 4096, 32_768)
-    return settings.batch_tokens or int(np.clip(multiplications / token_cost, least, most))
+    return int(np.clip(multiplications / token_cost, least, most))
 
 
 @dataclass(eq=False)
@@ -65,7 +66,7 @@ class Served:
     def __init__(self, model: Model, device: torch.device, settings: Settings) -> None:
         self.model, self.device = model, device
         on_gpu = device.type == "cuda"
-        default = "bfloat16" if on_gpu and torch.cuda.is_bf16_supported(False) else "float32"
+        default = "bfloat16" if on_gpu and has_bfloat16(device) else "float32"
         self.precision = default if settings.precision == "auto" else settings.precision
         if denoiser := model.denoiser:
             denoiser.transformer.narrow(getattr(torch, self.precision))
@@ -73,10 +74,10 @@ class Served:
                 denoiser, Bucketed(denoiser, settings.compile) if on_gpu or settings.compile else None
             )
             cost = denoiser.transformer.cost
-            budget = token_budget(cost, device, settings)
+            budget = settings.batch_tokens or token_budget(cost, device)
             self.sampling = Lane(model.name, "sample", cost, budget, self.sampler.advance)
         if flow := model.flow:
-            budget = token_budget(flow.cost, device, settings)
+            budget = settings.batch_tokens or token_budget(flow.cost, device)
             self.scoring = Lane(model.name, "loglik", flow.cost, budget, partial(score, flow))
 
     def sample_job(self, keys: Keys, lengths: Ints, options: Options) -> tuple[Job, Drawn]:

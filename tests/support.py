@@ -34,7 +34,7 @@ TINY = Size(width=16, depth=2, heads=2)
 
 
 def scrambled(network, seed=0):
-    """A fresh network predicts nothing, since its head is zero. This one has strong, arbitrary opinions."""
+    """The network with arbitrary weights, the same every time."""
     generator = torch.Generator().manual_seed(seed)
     for weight in network.parameters():
         weight.data = 0.35 * torch.randn(weight.shape, generator=generator)
@@ -60,6 +60,13 @@ def random_model(name="toy", letters="abc", max_length=8, source="mask", denoise
         name=name,
         revision="0" * 12,
     )
+
+
+def random_pass(lengths, seed, vocab=3):
+    rng, lengths = np.random.default_rng(seed), np.array(lengths)
+    wanted = np.flatnonzero(rng.random(lengths.sum()) < rng.random())
+    tokens = torch.from_numpy(rng.integers(vocab, size=lengths.sum()))
+    return tokens, lengths, 0.99 * rng.random(len(lengths)), wanted if len(wanted) else np.array([0])
 
 
 def pack(rows):

@@ -52,7 +52,8 @@ def test_loaded_weights_do_not_depend_on_the_file(path):
 
 def test_the_revision_follows_the_content(path):
     before = checkpoint.load(path).revision
-    assert checkpoint.load(path := path.rename(path.with_stem("other"))).revision == before
+    path = path.rename(path.with_stem("other"))
+    assert checkpoint.load(path).revision == before
     checkpoint.save(random_model(letters="xyz"), path)
     assert checkpoint.load(path).revision != before
 

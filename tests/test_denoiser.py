@@ -8,14 +8,7 @@ from hypothesis import strategies as st
 
 from jumpflow.models.graphs import Bucketed, bucket
 from jumpflow.models.layout import Layout
-from tests.support import CPU, random_denoiser
-
-
-def random_pass(lengths, seed, vocab=3):
-    rng, lengths = np.random.default_rng(seed), np.array(lengths)
-    wanted = np.flatnonzero(rng.random(lengths.sum()) < rng.random())
-    tokens = torch.from_numpy(rng.integers(vocab, size=lengths.sum()))
-    return tokens, lengths, 0.99 * rng.random(len(lengths)), wanted if len(wanted) else np.array([0])
+from tests.support import CPU, random_denoiser, random_pass
 
 
 def row_by_row(denoiser, tokens, lengths, times, wanted):

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from jumpflow.models.denoiser import Denoiser, Source
+from jumpflow.models.devices import has_bfloat16
 from jumpflow.models.layout import upload
 from jumpflow.models.sequences import Floats, Ints, Sequences, rows_of
 from jumpflow.training.fit import Session, fit
@@ -35,7 +36,9 @@ def corrupt(
 def denoising_loss(denoiser: Denoiser, batch: Sequences, rng: np.random.Generator) -> tuple[Tensor, int]:
     device = denoiser.transformer.head.device
     noisy, times, wanted = corrupt(batch, denoiser.source, denoiser.vocab, rng)
-    with torch.autocast("cuda", torch.bfloat16, enabled=device.type == "cuda"):
+    with torch.autocast(
+        "cuda", torch.bfloat16, enabled=denoiser.training and device.type == "cuda" and has_bfloat16(device)
+    ):
         logits = denoiser.packed(upload(noisy, device), batch.lengths, times, wanted)
     return F.cross_entropy(logits, upload(batch.tokens[wanted], device), reduction="sum"), len(wanted)
 

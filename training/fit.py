@@ -20,7 +20,6 @@ from jumpflow.training.recipe import Recipe
 # A batch and a source of noise -> the loss in nats summed over tokens, and how many those are.
 Loss = Callable[[Sequences, np.random.Generator], tuple[Tensor, int]]
 
-VALIDATIONS = 10
 WARM_UP = 0.03
 AVERAGING = 10  # the running average reaches back over about a tenth of the steps so far
 
@@ -102,8 +101,8 @@ def fit(
         session.multiplications += 3 * cost * len(batch.tokens)
         done = max(seen / recipe.tokens, (time.monotonic() - started) / max(deadline - started, 1e-9))
         yield
-        if int(done * VALIDATIONS) > validations or session.interrupted.is_set():
-            validations, epochs = int(done * VALIDATIONS), seen / len(session.corpus.train.tokens)
+        if int(done * recipe.validations) > validations or session.interrupted.is_set():
+            validations, epochs = int(done * recipe.validations), seen / len(session.corpus.train.tokens)
             figures = f"{min(done, 1):4.0%}  epoch {epochs:5.1f}  validation loss {validate():.3f} bits"
             session.progress.say(f"{name:<16} {figures}  {session.progress.time_left()}")
     assign(weights, [weight.half() for weight in best_weights])

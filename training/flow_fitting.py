@@ -59,8 +59,12 @@ class Phases:
         until = now + (self.deadline - now) * share / max(self.left, share)
         self.left -= share
         # A phase with half of the time or more may run the recipe's full course.
+        course = min(1, 2 * share)
         recipe = replace(
-            self.recipe, tokens=self.recipe.tokens * min(1, 2 * share), rate=self.recipe.rate * rate
+            self.recipe,
+            tokens=self.recipe.tokens * course,
+            rate=self.recipe.rate * rate,
+            validations=max(2, round(self.recipe.validations * course)),
         )
         return fit(name, network, loss, cost, recipe, until, self.session)
 

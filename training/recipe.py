@@ -19,9 +19,8 @@ SIZES = [
     Size(width=512, depth=10, heads=8),
     Size(width=768, depth=12, heads=12),
 ]
-# A network is as large as these two allow.
-WEIGHTS_PER_DATA_TOKEN = 6
-TOKENS_SEEN_PER_WEIGHT = 5
+WEIGHTS_PER_DATA_TOKEN = 6  # at most: a larger network only overfits sooner
+TOKENS_SEEN_PER_WEIGHT = 12  # at least, unless the data runs out first: a larger one stays half trained
 OPERATIONS_PER_WEIGHT_AND_TOKEN = 6  # a multiplication and an addition; once forward and twice backward
 
 
@@ -34,6 +33,7 @@ class Recipe:
     last_rate: float  # as a share of `rate`: ending on large steps is one more guard against overfitting
     dropout: float
     weight_decay: float
+    validations: int = 10
 
     def __str__(self) -> str:
         network = f"{self.size.depth} blocks of width {self.size.width}"
@@ -50,18 +50,22 @@ def choose_recipe(corpus: Corpus, operations: float, epochs: float) -> Recipe:
     suitable = [
         size
         for size in SIZES
-        if size.weights <= min(WEIGHTS_PER_DATA_TOKEN * data, affordable(size) / TOKENS_SEEN_PER_WEIGHT)
+        if size.weights <= WEIGHTS_PER_DATA_TOKEN * data
+        and affordable(size)
+        >= min(TOKENS_SEEN_PER_WEIGHT * size.weights, max(data * epochs / 3, 2 * size.weights))
     ]
     size = suitable[-1] if suitable else SIZES[0]
     # A network that is small for its data can go round it more often before it learns it by heart.
     crowding = size.weights / data / WEIGHTS_PER_DATA_TOKEN
+    if corpus.repetitive:  # then learning it by heart is the very aim
+        epochs *= 4
     tokens = max(data * epochs / min(1, crowding**0.5), 100_000)
     expected = min(tokens, affordable(size))
     overfitting = 0 if corpus.repetitive else min(1, expected / tokens)
     return Recipe(
         size,
         tokens,
-        batch_tokens=int(np.clip(2 * expected**0.5, 256, 65_536)),
+        batch_tokens=int(np.clip(1.6 * expected**0.5, 256, 65_536)),
         rate=0.015 * (128 / size.width) ** 0.5,
         last_rate=0.02 + 0.35 * overfitting,
         dropout=round(0.1 * overfitting, 2) if overfitting > 0.2 else 0.0,

@@ -1,0 +1,67 @@
+"""How much of the machine a pass uses, and what reduced precision costs."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+
+from benchmarks.figures import Figure, short, timed
+from benchmarks.sampler import CASES, GPU_CASE, in_bfloat16
+from jumpflow.embedded import EMBEDDED
+from jumpflow.models import checkpoint
+from jumpflow.models.denoiser import Denoiser
+from jumpflow.models.devices import has_bfloat16, matmul_rate
+from jumpflow.models.graphs import Bucketed
+from jumpflow.service.served import token_budget
+from jumpflow.training.denoising import denoising_loss
+from jumpflow.training.fit import mean_bits
+
+PASSES = 10
+
+
+def operations(denoiser: Denoiser, rows: int, length: int) -> int:
+    """The matrix products that a pass really makes, with one wanted position a row."""
+    size = denoiser.transformer.size
+    keys_and_values, block = 2 * size.width**2, 12 * size.width**2 + 2 * length * size.width
+    for_each_token = (size.depth - 1) * block + keys_and_values
+    return 2 * rows * (length * for_each_token + block - keys_and_values + size.width * denoiser.vocab)
+
+
+@torch.inference_mode()
+def share_of_matmul_rate(name: str, denoiser: Denoiser, goal: float, rounds: int) -> Figure:
+    network = denoiser.transformer
+    device, dtype, length = network.head.device, network.head.dtype, network.max_length
+    rows = token_budget(network.cost, device) // length
+    denoise = Bucketed(denoiser) if device.type == "cuda" else denoiser.packed
+    tokens = torch.randint(denoiser.vocab, (rows * length,), device=device)
+    one_pass = partial(denoise, tokens, np.full(rows, length), np.zeros(rows), np.arange(rows) * length)
+    one_pass()
+    rates, peaks = [], []
+    for _ in range(rounds):
+        seconds = timed(lambda: [one_pass() for _ in range(PASSES)][-1].cpu())
+        rates.append(PASSES * operations(denoiser, rows, length) / seconds)
+        peaks.append(matmul_rate(device, dtype))
+    detail = f"{short(float(np.median(rates)) / 1e9)} of {short(float(np.median(peaks)) / 1e9)} GFLOP/s"
+    shares = (100 * np.array(rates) / peaks).tolist()
+    what = f"{name}, full batches in {str(dtype).removeprefix('torch.')}: share of the matrix-multiply rate"
+    return Figure(what, shares, "%", at_least=goal, detail=detail)
+
+
+def efficiency(device: torch.device, rounds: int, texts: list[str]) -> Iterator[Figure]:
+    name, case, goal = ("L=1,024", GPU_CASE, 40) if device.type == "cuda" else ("L=128", CASES[1], 70)
+    denoiser = case.denoiser(device)
+    if device.type == "cpu":
+        yield share_of_matmul_rate(name, denoiser, goal, 3 * rounds)
+    if has_bfloat16(device):
+        yield share_of_matmul_rate(name, in_bfloat16(denoiser), goal, 3 * rounds)
+
+    model = checkpoint.load(EMBEDDED["names"], device)
+    data, denoiser = model.tokenizer.encode(texts, model.max_length)[0], model.need_denoiser()
+    full, narrow = (
+        mean_bits(partial(denoising_loss, each), data) for each in (denoiser, in_bfloat16(denoiser))
+    )
+    detail = f"{narrow:.4f} against {full:.4f}"
+    yield Figure(
+        "names: the denoiser's loss added by bfloat16", [narrow - full], " bits", at_most=0.01, detail=detail
+    )

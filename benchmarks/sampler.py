@@ -1,0 +1,185 @@
+"""The sampler against the `flow_matching` solver."""
+
+import copy
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from benchmarks.figures import Figure, milliseconds, ratios, short, timed
+from benchmarks.peers import Solver
+from jumpflow.embedded import EMBEDDED
+from jumpflow.models import checkpoint
+from jumpflow.models.denoiser import Denoiser, Source
+from jumpflow.models.devices import has_bfloat16
+from jumpflow.models.graphs import Bucketed
+from jumpflow.models.randomness import sample_keys
+from jumpflow.models.sampler import Options, Sampler
+from jumpflow.models.transformer import Size
+from jumpflow.service.served import token_budget
+
+MEDIUM, LARGE = Size(256, 4, 4), Size(768, 12, 12)
+PROBE_STEPS = 4
+LONG_SECONDS = 5  # a solver run that is longer than this is made once, in slices
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    samples: int
+    length: int
+    steps: int
+    goals: tuple[float | None, float | None]  # in float32, and in bfloat16
+    size: Size | None = MEDIUM  # with random weights; None: the embedded model
+    vocab: int = 50
+    source: Source = "mask"
+
+    def denoiser(self, device: torch.device) -> Denoiser:
+        if self.size is None:
+            return checkpoint.load(EMBEDDED["names"], device).need_denoiser()
+        torch.manual_seed(0)
+        return (
+            Denoiser(self.size, self.vocab, self.length, self.source).to(device).eval().requires_grad_(False)
+        )
+
+
+CASES = [
+    Case("names, length 6, 64 samples, 128 steps", 64, 6, 128, (40, 50), size=None),
+    Case("L=128, V=50, 16 samples, 1,024 steps", 16, 128, 1024, (13, 28)),
+    Case("L=128, V=50, 16 samples, 128 steps", 16, 128, 128, (2.5, 5.5)),
+    Case("L=128, V=50, 16 samples, 16 steps", 16, 128, 16, (1.4, 3)),
+    Case("L=128, V=50, 16 samples, 1,024 steps, uniform", 16, 128, 1024, (5, 12), source="uniform"),
+    Case("L=128, V=32,000, 4 samples, 64 steps", 4, 128, 64, (40, 70), vocab=32_000),
+]
+GPU_CASE = Case("L=1,024, 12 layers of 768, 8 samples, 1,024 steps", 8, 1024, 1024, (None, 3), size=LARGE)
+
+
+def in_bfloat16(denoiser: Denoiser) -> Denoiser:
+    narrow = copy.deepcopy(denoiser)
+    narrow.transformer.narrow(torch.bfloat16)
+    return narrow
+
+
+def ours(case: Case, denoiser: Denoiser) -> Callable[[], object]:
+    """The sampler as the service sets it up, with a new seed for every call."""
+    device, seeds = denoiser.transformer.head.device, itertools.count()
+    sampler = Sampler.of(denoiser, Bucketed(denoiser) if device.type == "cuda" else None)
+    lengths, budget = np.full(case.samples, case.length), token_budget(denoiser.transformer.cost, device)
+    return lambda: sampler.sample(
+        sample_keys(next(seeds), case.samples), lengths, Options(case.steps), budget
+    )
+
+
+def solve(case: Case, solver: Solver, batch: int) -> None:
+    for _ in range(case.samples // batch):
+        solver.sample(np.full(batch, case.length), case.steps)
+
+
+def probe(case: Case, contenders: list[tuple[Solver, int]], rounds: int) -> list[list[float]]:
+    """Seconds for a few steps of each solver and batch size, taking turns, after a round to warm up."""
+    brief = replace(case, steps=PROBE_STEPS)
+    table = [[timed(lambda each=each: solve(brief, *each)) for each in contenders] for _ in range(rounds + 1)]  # type: ignore[misc]
+    return [list(column) for column in zip(*table[1:], strict=True)]
+
+
+def race(
+    case: Case, solver: Solver, batch: int, runs: int, rounds: int, rival: Callable[[], None]
+) -> list[float]:
+    """Run the solver whole, stopping its clock `rounds` times for the rival. Seconds a run, by round."""
+    passes = runs * case.steps * (case.samples // batch)
+    stops, count, seconds = {passes * stop // rounds for stop in range(1, rounds)}, itertools.count(), []
+
+    started = time.perf_counter()
+
+    def stop() -> None:
+        nonlocal started
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        seconds.append((time.perf_counter() - started) * rounds / runs)
+        rival()
+        started = time.perf_counter()
+
+    solver.before_pass = lambda: stop() if next(count) in stops else None
+    for _ in range(runs):
+        solve(case, solver, batch)
+    stop()
+    solver.before_pass = lambda: None
+    return seconds
+
+
+def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
+    """The most memory in tensors at any moment, beyond what was held before."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return torch.cuda.max_memory_allocated() - before
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        work()
+    assert profile.kineto_results
+    changes = sorted((event.start_ns(), event.nbytes()) for event in profile.kineto_results.events())
+    return int(np.cumsum([change for _, change in changes]).max())
+
+
+def measure(case: Case, device: torch.device, rounds: int) -> Iterator[Figure]:
+    denoiser = case.denoiser(device)
+    solver, batches = (
+        Solver(denoiser),
+        [case.samples // part for part in (1, 2, 4, 8) if part <= case.samples],
+    )
+    trials = probe(case, [(solver, batch) for batch in batches], 3)
+    brief, batch = min(zip(map(statistics.median, trials), batches, strict=True))
+
+    runners = {"float32": ours(case, denoiser)}
+    if has_bfloat16(device):
+        runners["bfloat16"] = ours(case, in_bfloat16(denoiser))
+    for (
+        runner
+    ) in runners.values():  # fill the opening book and record the graphs, as a server's first requests do
+        runner()
+    times: dict[str, list[float]] = {name: [] for name in runners}
+
+    def rival() -> None:
+        for name, runner in runners.items():
+            repeats = [timed(runner)]
+            while sum(repeats) < 0.5:
+                repeats.append(timed(runner))
+            times[name].append(statistics.mean(repeats))
+
+    runs = 1 if brief / PROBE_STEPS * case.steps > LONG_SECONDS else rounds
+    theirs = race(case, solver, batch, runs, rounds, rival)
+    for (name, seconds), goal in zip(times.items(), case.goals, strict=False):
+        detail = f"{milliseconds(seconds)} against {milliseconds(theirs)} at batch {batch}"
+        yield Figure(
+            case.name + ", bfloat16" * (name != "float32"), ratios(theirs, seconds), "x", goal, None, detail
+        )
+    if case.vocab > 1000:
+        held = peak_bytes(lambda: solve(replace(case, steps=2), solver, case.samples), device)
+        used = peak_bytes(ours(case, denoiser), device)
+        detail = f"{short(used / 1e6)} MB against {short(held / 1e6)} MB"
+        yield Figure("the same: less working memory", [held / used], at_least=10, detail=detail)
+
+
+def against_solver(device: torch.device, rounds: int) -> Iterator[Figure]:
+    for case in CASES + [GPU_CASE] * (device.type == "cuda"):
+        yield from measure(case, device, rounds)
+
+
+def solver_variants(device: torch.device, rounds: int) -> Iterator[Figure]:
+    """How much the solver gains a step from the usual remedies. Its cost a step does not depend on N."""
+    for case in [GPU_CASE] if device.type == "cuda" else [CASES[0], CASES[1], CASES[-1]]:
+        denoiser, name = case.denoiser(device), ",".join(case.name.split(",")[:2])
+        native = has_bfloat16(device)
+        solvers = [Solver(denoiser), Solver(denoiser, compiled=True)]
+        eager, compiled = probe(case, [(solver, case.samples) for solver in solvers], rounds)
+        yield Figure(f"{name}: under torch.compile", ratios(eager, compiled))
+        # Emulated bfloat16 is so slow that one row has to do.
+        case = case if native else replace(case, samples=max(1, 128 // case.length))
+        solvers = [Solver(denoiser), Solver(in_bfloat16(denoiser))]
+        eager, narrow = probe(case, [(solver, case.samples) for solver in solvers], rounds if native else 1)
+        detail = "" if native else f"emulated, at batch {case.samples}"
+        yield Figure(f"{name}: in bfloat16", ratios(eager, narrow), detail=detail)

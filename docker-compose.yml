@@ -1,0 +1,18 @@
+# docker compose up                          serves the embedded model
+# MODELS=./my-folder docker compose up       serves every checkpoint in a folder
+services:
+  jumpflow:
+    build: .
+    image: jumpflow
+    ports:
+      - "127.0.0.1:${PORT:-8000}:8000"
+    environment:
+      JUMPFLOW_PATHS: "${MODELS:+/models}"
+    volumes:
+      - "${MODELS:-./jumpflow/embedded}:/models:ro"
+    read_only: true
+    tmpfs:
+      - /tmp
+    cap_drop:
+      - ALL
+    restart: unless-stopped

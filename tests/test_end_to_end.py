@@ -1,0 +1,71 @@
+"""The product as a user meets it: real processes, real sockets, real curl."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from jumpflow.embedded import EMBEDDED
+from tests.support import ROOT, command, free_port, serving
+
+
+def curl_lines(port):
+    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    lines = [
+        line for page in pages for line in re.findall(r"^curl .*", page.read_text("utf-8"), re.MULTILINE)
+    ]
+    return [line.replace("localhost:8000", f"127.0.0.1:{port}") for line in lines]
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_train_save_serve_and_run_the_documented_curl_lines(tmp_path):
+    (tmp_path / "names.txt").write_text("emma\nolivia\nava\nnoah\nzzxq\n" * 200)
+    (tmp_path / "served").mkdir()
+    training = command("train", "names.txt", "--out", "served/names.safetensors", "--minutes", 0.2)
+    trained = subprocess.run(training, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "Samples:" in trained.stdout and "bits per token" in trained.stdout
+
+    port = free_port()
+    settings = {"JUMPFLOW_PORT": str(port), "JUMPFLOW_MAX_SAMPLES": "77", "no_proxy": "*"}
+    with serving(command("serve", "served"), port, cwd=tmp_path, env=os.environ | settings) as client:
+        assert client.get("/models").json()["limits"]["max_samples"] == 77
+        replies = [
+            json.loads(subprocess.check_output(f"{line} -sf", shell=True, env=os.environ | settings))
+            for line in curl_lines(port)
+        ]
+        texts = [each["text"] for each in client.post("/sample", json={"n": 50, "seed": 0}).json()["samples"]]
+    assert replies[0]["samples"] and replies[1]["results"][0]["loglik"] < 0
+    assert sum(text in {"emma", "olivia", "ava", "noah", "zzxq"} for text in texts) > 35
+
+
+def test_a_wheel_serves_outside_the_checkout_beside_a_users_own_models_package(tmp_path):
+    source, site, home = tmp_path / "source", tmp_path / "site", tmp_path / "home"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__"))
+    pip, alone = [sys.executable, "-m", "pip", "--quiet"], ["--no-deps", "--no-index"]
+    subprocess.run([*pip, "wheel", *alone, "--no-build-isolation", "-w", tmp_path, source], check=True)
+    subprocess.run([*pip, "install", *alone, "--target", site, *tmp_path.glob("*.whl")], check=True)
+    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"bin", "jumpflow"}
+
+    for name in "models", "service", "training":
+        (home / name).mkdir(parents=True)
+        (home / name / "__init__.py").write_text("raise RuntimeError('the wrong package')")
+    options = {"cwd": home, "env": os.environ | {"PYTHONPATH": str(site)}}
+    where = [sys.executable, "-c", "import jumpflow.models as it; print(it.__file__)"]
+    assert subprocess.check_output(where, text=True, **options).startswith(str(site))
+    port = free_port()
+    with serving(command("serve", "--port", port), port, **options) as client:
+        assert client.post("/sample").json()["model"] == "names"
+
+
+def test_the_embedded_model_is_small_and_knows_names(jumpflow, tmp_path):
+    assert EMBEDDED["names"].stat().st_size < 4_000_000
+    (tmp_path / "data.txt").write_text("marianna\njayden\nxqzvvkpt\nnedyaj\n")
+    rows = [
+        line.split(",") for line in jumpflow("score", "names", tmp_path / "data.txt").out.splitlines()[1:]
+    ]
+    percentiles = [float(row[4]) for row in rows]
+    assert min(percentiles[:2]) > 70 and max(percentiles[2:]) < 20
