@@ -7,12 +7,11 @@ import numpy as np
 import torch
 
 from benchmarks.figures import Figure, short, timed
-from benchmarks.sampler import CASES, GPU_CASE, in_bfloat16
+from benchmarks.sampler import CASES, GPU_CASE, as_served, in_bfloat16, precisions
 from jumpflow.embedded import EMBEDDED
 from jumpflow.models import checkpoint
 from jumpflow.models.denoiser import Denoiser
-from jumpflow.models.devices import has_bfloat16, matmul_rate
-from jumpflow.models.graphs import Bucketed
+from jumpflow.models.devices import matmul_rate
 from jumpflow.service.served import token_budget
 from jumpflow.training.denoising import denoising_loss
 from jumpflow.training.fit import mean_bits
@@ -29,13 +28,15 @@ def operations(denoiser: Denoiser, rows: int, length: int) -> int:
 
 
 @torch.inference_mode()
-def share_of_matmul_rate(name: str, denoiser: Denoiser, goal: float, rounds: int) -> Figure:
+def share_of_matmul_rate(name: str, denoiser: Denoiser, precision: str, goal: float, rounds: int) -> Figure:
+    denoiser, sampler = as_served(denoiser, precision)
     network = denoiser.transformer
     device, dtype, length = network.head.device, network.head.dtype, network.max_length
     rows = token_budget(network.cost, device) // length
-    denoise = Bucketed(denoiser) if device.type == "cuda" else denoiser.packed
     tokens = torch.randint(denoiser.vocab, (rows * length,), device=device)
-    one_pass = partial(denoise, tokens, np.full(rows, length), np.zeros(rows), np.arange(rows) * length)
+    one_pass = partial(
+        sampler.denoise, tokens, np.full(rows, length), np.zeros(rows), np.arange(rows) * length
+    )
     one_pass()
     rates, peaks = [], []
     for _ in range(rounds):
@@ -44,17 +45,14 @@ def share_of_matmul_rate(name: str, denoiser: Denoiser, goal: float, rounds: int
         peaks.append(matmul_rate(device, dtype))
     detail = f"{short(float(np.median(rates)) / 1e9)} of {short(float(np.median(peaks)) / 1e9)} GFLOP/s"
     shares = (100 * np.array(rates) / peaks).tolist()
-    what = f"{name}, full batches in {str(dtype).removeprefix('torch.')}: share of the matrix-multiply rate"
+    what = f"{name}, full batches in {precision}: share of the matrix-multiply rate"
     return Figure(what, shares, "%", at_least=goal, detail=detail)
 
 
 def efficiency(device: torch.device, rounds: int, texts: list[str]) -> Iterator[Figure]:
     name, case, goal = ("L=1,024", GPU_CASE, 40) if device.type == "cuda" else ("L=128", CASES[1], 70)
-    denoiser = case.denoiser(device)
-    if device.type == "cpu":
-        yield share_of_matmul_rate(name, denoiser, goal, 3 * rounds)
-    if has_bfloat16(device):
-        yield share_of_matmul_rate(name, in_bfloat16(denoiser), goal, 3 * rounds)
+    for precision in precisions(device)[-1:] if device.type == "cuda" else precisions(device):
+        yield share_of_matmul_rate(name, case.denoiser(device), precision, goal, 3 * rounds)
 
     model = checkpoint.load(EMBEDDED["names"], device)
     data, denoiser = model.tokenizer.encode(texts, model.max_length)[0], model.need_denoiser()

@@ -51,6 +51,10 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
+def peak_resident_bytes(pid: int) -> int:
+    return 1024 * int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
 def plot(title: str, figures: Sequence[Figure], path: Path) -> None:
     """The gains that have a goal: a dot for the median, a line for the range and a tick for the goal."""
     from matplotlib.figure import Figure as Canvas

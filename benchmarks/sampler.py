@@ -1,26 +1,28 @@
 """The sampler against the `flow_matching` solver."""
 
 import copy
+import ctypes
 import itertools
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
 
-from benchmarks.figures import Figure, milliseconds, ratios, short, timed
+from benchmarks.figures import Figure, milliseconds, peak_resident_bytes, ratios, short, timed
 from benchmarks.peers import Solver
 from jumpflow.embedded import EMBEDDED
 from jumpflow.models import checkpoint
 from jumpflow.models.denoiser import Denoiser, Source
 from jumpflow.models.devices import has_bfloat16
-from jumpflow.models.graphs import Bucketed
 from jumpflow.models.randomness import sample_keys
 from jumpflow.models.sampler import Options, Sampler
 from jumpflow.models.transformer import Size
-from jumpflow.service.served import token_budget
+from jumpflow.service.served import fastest_sampler, token_budget
 
 MEDIUM, LARGE = Size(256, 4, 4), Size(768, 12, 12)
 PROBE_STEPS = 4
@@ -58,20 +60,37 @@ CASES = [
 GPU_CASE = Case("L=1,024, 12 layers of 768, 8 samples, 1,024 steps", 8, 1024, 1024, (None, 3), size=LARGE)
 
 
+def precisions(device: torch.device) -> list[str]:
+    return ["float32", "bfloat16"] if has_bfloat16(device) else ["float32"]
+
+
 def in_bfloat16(denoiser: Denoiser) -> Denoiser:
     narrow = copy.deepcopy(denoiser)
     narrow.transformer.narrow(torch.bfloat16)
     return narrow
 
 
-def ours(case: Case, denoiser: Denoiser) -> Callable[[], object]:
-    """The sampler as the service sets it up, with a new seed for every call."""
-    device, seeds = denoiser.transformer.head.device, itertools.count()
-    sampler = Sampler.of(denoiser, Bucketed(denoiser) if device.type == "cuda" else None)
-    lengths, budget = np.full(case.samples, case.length), token_budget(denoiser.transformer.cost, device)
-    return lambda: sampler.sample(
-        sample_keys(next(seeds), case.samples), lengths, Options(case.steps), budget
+def as_served(denoiser: Denoiser, precision: str) -> tuple[Denoiser, Sampler]:
+    """A copy that is set up as the service would, leaving the solver's as it is."""
+    own = copy.deepcopy(denoiser)
+    return own, fastest_sampler(own, precision, torch.get_num_threads())
+
+
+def ours(case: Case, denoiser: Denoiser, precision: str) -> Callable[[], object]:
+    """The case's work, with a new seed for every call."""
+    (own, sampler), seeds, threads = (
+        as_served(denoiser, precision),
+        itertools.count(),
+        torch.get_num_threads(),
     )
+    lengths, budget = np.full(case.samples, case.length), token_budget(own.transformer.cost, sampler.device)
+
+    def work() -> None:
+        torch.set_num_threads(1 if own.transformer.runtime else threads)  # as on the engine's thread
+        sampler.sample(sample_keys(next(seeds), case.samples), lengths, Options(case.steps), budget)
+        torch.set_num_threads(threads)
+
+    return work
 
 
 def solve(case: Case, solver: Solver, batch: int) -> None:
@@ -112,17 +131,17 @@ def race(
 
 
 def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
-    """The most memory in tensors at any moment, beyond what was held before."""
+    """The most memory in use at any moment, beyond what was before: resident memory, or the GPU's."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         work()
         return torch.cuda.max_memory_allocated() - before
-    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
-        work()
-    assert profile.kineto_results
-    changes = sorted((event.start_ns(), event.nbytes()) for event in profile.kineto_results.events())
-    return int(np.cumsum([change for _, change in changes]).max())
+    ctypes.CDLL(None).malloc_trim(0)  # or the work would reuse freed memory unseen
+    Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
+    before = peak_resident_bytes(os.getpid())
+    work()
+    return peak_resident_bytes(os.getpid()) - before
 
 
 def measure(case: Case, device: torch.device, rounds: int) -> Iterator[Figure]:
@@ -134,9 +153,7 @@ def measure(case: Case, device: torch.device, rounds: int) -> Iterator[Figure]:
     trials = probe(case, [(solver, batch) for batch in batches], 3)
     brief, batch = min(zip(map(statistics.median, trials), batches, strict=True))
 
-    runners = {"float32": ours(case, denoiser)}
-    if has_bfloat16(device):
-        runners["bfloat16"] = ours(case, in_bfloat16(denoiser))
+    runners = {name: ours(case, denoiser, name) for name in precisions(device)}
     for (
         runner
     ) in runners.values():  # fill the opening book and record the graphs, as a server's first requests do
@@ -159,7 +176,7 @@ def measure(case: Case, device: torch.device, rounds: int) -> Iterator[Figure]:
         )
     if case.vocab > 1000:
         held = peak_bytes(lambda: solve(replace(case, steps=2), solver, case.samples), device)
-        used = peak_bytes(ours(case, denoiser), device)
+        used = peak_bytes(ours(case, denoiser, "float32"), device)
         detail = f"{short(used / 1e6)} MB against {short(held / 1e6)} MB"
         yield Figure("the same: less working memory", [held / used], at_least=10, detail=detail)
 

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
-from benchmarks.figures import Figure, milliseconds, ratios, short
+from benchmarks.figures import Figure, milliseconds, peak_resident_bytes, ratios, short
 from benchmarks.load import Load, Result, Server, jumpflow, litserve, take_turns
 
 # LitServe's settings to choose among: the batch size, the seconds it waits to fill one, the workers.
@@ -83,8 +82,7 @@ def contest(
 
 
 def peak_megabytes(server: Server) -> float:
-    status = Path(f"/proc/{server.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return peak_resident_bytes(server.pid) / 1e6
 
 
 def start_up(rounds: int) -> Iterator[Figure]:

@@ -33,13 +33,10 @@ class Denoiser(nn.Module):
 
     def forward(self, tokens: Tensor, times: Tensor, layout: Layout, wanted: Wanted | None = None) -> Tensor:
         """Tokens (tokens,) and times (rows,) -> float32 logits (tokens or wanted, vocab)."""
-        x = self.transformer.embed(tokens)
-        if self.source == "uniform":
-            waves = torch.cos(times[:, None] * torch.pi * torch.arange(TIME_FEATURES, device=times.device))
-            x = x + (waves @ self.clock).to(x.dtype).index_select(0, layout.row)
-        logits: Tensor = self.transformer(x, layout, layout.visible, wanted).float()
         if self.source == "mask":
-            return logits
+            return self.transformer.forward(tokens, layout, layout.visible, wanted).float()
+        waves = torch.cos(times[:, None] * torch.pi * torch.arange(TIME_FEATURES, device=times.device))
+        logits = self.transformer.forward(tokens, layout, layout.visible, wanted, waves @ self.clock).float()
         # By Bayes' rule, seeing a token at time t multiplies its own odds by 1 + V·t/(1−t).
         # With that built in, the network has only to learn what the other positions say.
         evidence = torch.log1p(self.vocab * times / (1 - times))[layout.row]

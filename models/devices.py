@@ -45,8 +45,8 @@ def cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> float:
     return math.inf
 
 
-def tune_process(threads: int | None = None) -> None:
-    """By default a thread for each core that this process may really use."""
+def tune_process(threads: int | None = None) -> int:
+    """Set and return the threads: by default, one for each core that this process may really use."""
     if platform.libc_ver()[0] == "glibc":
         # Left alone, malloc hands each pass's tensors back to the kernel, and the next pass faults them in.
         for option, size in (M_MMAP_THRESHOLD, 32 * 2**20), (M_TRIM_THRESHOLD, 256 * 2**20):
@@ -55,6 +55,7 @@ def tune_process(threads: int | None = None) -> None:
         threads = max(1, int(min(torch.get_num_threads(), cpu_quota())))
     if threads:
         torch.set_num_threads(threads)
+    return torch.get_num_threads()
 
 
 def matmul_rate(device: torch.device, dtype: torch.dtype = torch.float32, repeats: int = 5) -> float:

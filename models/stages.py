@@ -31,15 +31,15 @@ class StageNetwork(nn.Module):
 
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
         """Integers (tokens,), or one-hot rows that carry a gradient -> logits (tokens, vocab)."""
-        table = self.transformer.embedding
-        x = tokens @ table[:-1] if tokens.is_floating_point() else self.transformer.embed(tokens)
         # A slot holds the token before it, which is of the stage before. Stage 0 has none, so its slots
         # hold the start token: the token before them is of the last stage, or of another row.
-        stage = self.stage(layout)
-        x = torch.where(stage[:, None] == 0, table[-1], x.roll(-1 if self.reverse else 1, 0))
+        stage, before = self.stage(layout), tokens.roll(-1 if self.reverse else 1, 0)
+        if tokens.is_floating_point():
+            slots = torch.cat([before * (stage > 0)[:, None], (stage == 0)[:, None]], 1)
+        else:
+            slots = before.masked_fill(stage == 0, self.vocab)
         cells = layout.grid.spread(stage)[:, None]
         visible = cells[..., None, :] <= cells[..., None]
         if layout.visible is not None:
             visible &= layout.visible
-        logits: Tensor = self.transformer(x, layout, visible)
-        return logits
+        return self.transformer.forward(slots, layout, visible)

@@ -1,7 +1,9 @@
 """The transformer inside every network: pre-norm, rotary positions, squared ReLU, no biases."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -110,6 +112,7 @@ class Transformer(nn.Module):
         self.head = nn.Parameter(torch.randn(vocab, size.width) / math.sqrt(2 * size.width))
         self.head_bias = nn.Parameter(torch.zeros(vocab))
         self.turns = nn.Buffer(rotations(max_length, size.width // size.heads // 2), persistent=False)
+        self.runtime: Callable[..., Tensor] | None = None  # a faster `forward`, for weights that are final
 
     @property
     def cost(self) -> int:
@@ -121,16 +124,28 @@ class Transformer(nn.Module):
         turns = self.turns
         self.to(dtype).turns = turns
 
-    def embed(self, tokens: Tensor) -> Tensor:
-        return F.embedding(tokens, self.embedding)
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy does without the runtime, which holds the original's weights."""
+        return {**self.__dict__, "runtime": None}
 
     def forward(
-        self, x: Tensor, layout: Layout, visible: Tensor | None, wanted: Wanted | None = None
+        self,
+        tokens: Tensor,
+        layout: Layout,
+        visible: Tensor | None,
+        wanted: Wanted | None = None,
+        context: Tensor | None = None,
     ) -> Tensor:
-        """Embedded tokens (tokens, width) -> logits (tokens or wanted, vocab).
+        """Integers (tokens,), or one-hot rows that carry a gradient -> logits (tokens or wanted, vocab).
 
         `visible` says which keys each query may see, and broadcasts to (rows, 1, width, width).
+        `context` (rows, width) is added to each of a row's tokens.
         """
+        if self.runtime:
+            return self.runtime(tokens, layout, visible, wanted, context)
+        x = tokens @ self.embedding if tokens.is_floating_point() else F.embedding(tokens, self.embedding)
+        if context is not None:
+            x = x + context.to(x.dtype).index_select(0, layout.row)
         x = x + F.embedding(layout.position, self.from_start) + F.embedding(layout.remaining, self.from_end)
         x = F.dropout(x, self.dropout, self.training)
         turns = self.turns.index_select(0, layout.position)

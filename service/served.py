@@ -7,12 +7,14 @@ from functools import partial
 import numpy as np
 import torch
 
+from jumpflow.models.denoiser import Denoiser
 from jumpflow.models.devices import has_bfloat16
 from jumpflow.models.flow import Flow
 from jumpflow.models.graphs import Bucketed
 from jumpflow.models.model import Model
 from jumpflow.models.plan import expected_turns
 from jumpflow.models.randomness import Keys, sample_keys, uniforms
+from jumpflow.models.runtime import accelerate
 from jumpflow.models.sampler import Options, Run, Sampler
 from jumpflow.models.sequences import Floats, Ints, Sequences, cut_by_length
 from jumpflow.schemas import ModelInfo
@@ -62,21 +64,29 @@ class Drawn:
         self.passes += run.plan.passes
 
 
+def fastest_sampler(denoiser: Denoiser, precision: str, threads: int, compiled: bool = False) -> Sampler:
+    """Set the denoiser up for its device, for good."""
+    denoiser.transformer.narrow(getattr(torch, precision))
+    if compiled or denoiser.transformer.head.is_cuda:
+        return Sampler.of(denoiser, Bucketed(denoiser, compiled))
+    if precision == "float32":
+        accelerate(denoiser, threads)
+    return Sampler.of(denoiser)
+
+
 class Served:
-    def __init__(self, model: Model, device: torch.device, settings: Settings) -> None:
+    def __init__(self, model: Model, device: torch.device, threads: int, settings: Settings) -> None:
         self.model, self.device = model, device
-        on_gpu = device.type == "cuda"
-        default = "bfloat16" if on_gpu and has_bfloat16(device) else "float32"
+        default = "bfloat16" if device.type == "cuda" and has_bfloat16(device) else "float32"
         self.precision = default if settings.precision == "auto" else settings.precision
         if denoiser := model.denoiser:
-            denoiser.transformer.narrow(getattr(torch, self.precision))
-            self.sampler = Sampler.of(
-                denoiser, Bucketed(denoiser, settings.compile) if on_gpu or settings.compile else None
-            )
+            self.sampler = fastest_sampler(denoiser, self.precision, threads, settings.compile)
             cost = denoiser.transformer.cost
             budget = settings.batch_tokens or token_budget(cost, device)
             self.sampling = Lane(model.name, "sample", cost, budget, self.sampler.advance)
         if flow := model.flow:
+            if device.type == "cpu":
+                accelerate(flow, threads)
             budget = settings.batch_tokens or token_budget(flow.cost, device)
             self.scoring = Lane(model.name, "loglik", flow.cost, budget, partial(score, flow))
 

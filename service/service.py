@@ -44,7 +44,8 @@ class Service:
         self, models: Sequence[Model], device: torch.device, settings: Settings, warm: bool = True
     ) -> None:
         self.settings, self.limits, self.device, self.warm = settings, settings.limits, device, warm
-        self.served = {model.name: Served(model, device, settings) for model in models}
+        self.threads = tune_process(settings.threads)
+        self.served = {model.name: Served(model, device, self.threads, settings) for model in models}
         self.metrics = Metrics()
         self.engine = Engine(self.metrics, settings.batching)
         self.metrics.queue_depth.set_function(lambda: len(self.engine.replies))
@@ -59,7 +60,9 @@ class Service:
         self.engine.stop()
 
     def _prepare(self) -> None:
-        tune_process(self.settings.threads)
+        # Where ONNX Runtime does the heavy work, torch's idle threads would only spin on its cores.
+        denoisers = [each.model.denoiser for each in self.served.values() if each.model.denoiser]
+        torch.set_num_threads(1 if all(each.transformer.runtime for each in denoisers) else self.threads)
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
         for served in self.served.values() if self.warm else []:

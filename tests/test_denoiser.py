@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from jumpflow.models.graphs import Bucketed, bucket
 from jumpflow.models.layout import Layout
+from jumpflow.models.runtime import accelerate
 from tests.support import CPU, random_denoiser, random_pass
 
 
@@ -18,11 +19,13 @@ def row_by_row(denoiser, tokens, lengths, times, wanted):
 
 @pytest.mark.parametrize("source", ["mask", "uniform"])
 @given(st.lists(st.integers(1, 40) | st.integers(3, 4), min_size=1, max_size=9), st.integers(0, 99))
-def test_a_row_is_unchanged_by_its_neighbours_by_pruning_and_by_buckets(source, lengths, seed):
+def test_a_row_is_unchanged_by_its_neighbours_pruning_buckets_or_the_runtime(source, lengths, seed):
     denoiser, arguments = random_denoiser(source, max_length=40), random_pass(lengths, seed)
     plain = row_by_row(denoiser, *arguments)
     torch.testing.assert_close(denoiser.packed(*arguments), plain, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(Bucketed(denoiser)(*arguments), plain, atol=1e-4, rtol=1e-4)
+    accelerate(denoiser, threads=1)
+    torch.testing.assert_close(denoiser.packed(*arguments), plain, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # the compiler's own

@@ -132,7 +132,7 @@ def test_a_full_queue_says_when_to_come_back():
 def test_a_model_that_overflows_gives_errors_and_no_false_numbers():
     model = random_model()
     for network in model.flow.base, model.denoiser:
-        network.transformer.from_end[7] = 3e38  # met only by rows of length 8
+        network.transformer.from_end[7] = torch.inf  # met only by rows of length 8
     service = service_of(model)
     service.warm = False
     with running(service) as client:

@@ -5,6 +5,7 @@ from torch.nn import functional as F
 
 from jumpflow.models.flow import Layer
 from jumpflow.models.layout import Layout
+from jumpflow.models.runtime import accelerate
 from jumpflow.models.stages import StageNetwork
 from jumpflow.training.straight_through import TEMPERATURE, negative_loglik, subtract
 from tests.support import CPU, TINY, all_rows, pack, random_flow, random_model, scrambled
@@ -59,11 +60,26 @@ def test_a_row_scores_the_same_alone_and_beside_longer_ones():
     assert flow.score(data) == pytest.approx(flow.score(data, tokens=1), abs=1e-4)
 
 
-def test_near_ties_do_not_change_the_bijection_with_the_batch():
+@pytest.mark.parametrize("base_stages", [1, 2, None])
+def test_the_runtime_scores_as_torch_does(base_stages):
+    flow, data = (
+        random_flow(base_stages=base_stages),
+        pack([row for n in (1, 2, 5) for row in all_rows(3, n)]),
+    )
+    expected = flow.score(data)
+    accelerate(flow, threads=2)
+    assert flow.score(data) == pytest.approx(expected, abs=1e-4)
+    assert flow.score(data, tokens=1) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("accelerated", [False, True])
+def test_near_ties_do_not_change_the_bijection_with_the_batch(accelerated):
     network = scrambled(StageNetwork(TINY, 3, 6, 6))
     head = network.transformer.head
     head[1:] = head[0] + 1e-7 * torch.randn(2, 16, generator=torch.Generator().manual_seed(0))
     network.transformer.head_bias.zero_()
+    if accelerated:
+        accelerate(network, threads=1)
     data = pack(all_rows(3, 5))
     y, layout = torch.from_numpy(data.tokens), Layout.packed(data.lengths, CPU)
     rounded, shifts = network(y, layout).argmax(-1), Layer(network).shift(y, data.lengths)

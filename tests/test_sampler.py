@@ -10,6 +10,7 @@ from jumpflow.models.openings import OpeningBook
 from jumpflow.models.plan import expected_turns, make_plan
 from jumpflow.models.randomness import fork, sample_keys, uniforms
 from jumpflow.models.sampler import Options, Sampler
+from jumpflow.service.served import fastest_sampler
 from tests.euler import arbitrary_denoiser, euler_law
 from tests.support import CPU, all_rows, assert_follows, random_denoiser, unpack
 
@@ -43,7 +44,9 @@ def test_the_enumeration_tells_neighbouring_step_counts_apart(source):
 @pytest.mark.parametrize("source", SOURCES)
 def test_frequencies_match_plain_euler_on_the_served_path(source, bucketed):
     denoiser = random_denoiser(source)
-    sampler = Sampler.of(denoiser, Bucketed(denoiser) if bucketed else None)
+    sampler = Sampler.of(denoiser, Bucketed(denoiser))
+    if not bucketed:
+        sampler = fastest_sampler(random_denoiser(source), "float32", threads=2)
     draws = sample(sampler, [3] * 20_000, steps=4, tokens=3000, temperature=0.8)
     assert_follows(draws, euler_law(denoiser.packed, source, 3, 3, 4, temperature=0.8))
 
