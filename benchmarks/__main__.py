@@ -13,7 +13,8 @@ from jumpflow.embedded import EMBEDDED
 from jumpflow.models import checkpoint
 from jumpflow.models.devices import choose_device, tune_process
 from jumpflow.models.randomness import sample_keys, uniforms
-from jumpflow.models.sampler import Options, Sampler
+from jumpflow.models.runs import Options
+from jumpflow.models.sampler import Sampler
 from jumpflow.training.corpus import read_lines
 
 

@@ -20,7 +20,8 @@ from jumpflow.models import checkpoint
 from jumpflow.models.denoiser import Denoiser, Source
 from jumpflow.models.devices import has_bfloat16
 from jumpflow.models.randomness import sample_keys
-from jumpflow.models.sampler import Options, Sampler
+from jumpflow.models.runs import Options
+from jumpflow.models.sampler import Sampler
 from jumpflow.models.transformer import Size
 from jumpflow.service.served import fastest_sampler, token_budget
 

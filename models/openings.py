@@ -1,6 +1,6 @@
 """An opening book for the mask source, as in chess.
 
-Every row starts all masked, and its second turn sees one token. For a given length that is only
+Every row starts all masked, and its second pass sees one token. For a given length that is only
 1 + length · vocab states, so their logits are computed once and looked up from then on.
 """
 
@@ -17,8 +17,8 @@ MOST_MULTIPLICATIONS = 10**10  # to fill in one length, which holds up the pass 
 STATES_AT_ONCE = 64
 
 
-def affordable_turns(vocab: int, max_length: int, cost: int) -> int:
-    """How many turns a book can cover for a network of `cost` multiplications a token."""
+def affordable_depth(vocab: int, max_length: int, cost: int) -> int:
+    """How many passes a book can cover for a network of `cost` multiplications a token."""
     tokens = max_length**2 * vocab
     if tokens * cost <= MOST_MULTIPLICATIONS and tokens * max_length * vocab <= 3 * MOST_LOGITS:
         return 2
@@ -26,14 +26,14 @@ def affordable_turns(vocab: int, max_length: int, cost: int) -> int:
 
 
 class OpeningBook:
-    """A `Denoise` for rows with fewer than `turns` tokens revealed. Lengths are filled in as they come."""
+    """A `Denoise` for rows with fewer than `depth` tokens revealed. Lengths are filled in as they come."""
 
     def __init__(
-        self, denoise: Denoise, vocab: int, max_length: int, turns: int, device: torch.device
+        self, denoise: Denoise, vocab: int, max_length: int, depth: int, device: torch.device
     ) -> None:
-        self.denoise, self.vocab, self.turns = denoise, vocab, turns
+        self.denoise, self.vocab, self.depth = denoise, vocab, depth
         lengths = np.arange(max_length + 1)
-        self.states = 1 + lengths * vocab * (turns - 1)
+        self.states = 1 + lengths * vocab * (depth - 1)
         self.starts = starts_of(self.states * lengths)
         self.logits = torch.empty(int(self.states @ lengths), vocab, device=device)
         self.known: set[int] = set()
@@ -44,7 +44,7 @@ class OpeningBook:
         device = tokens.device
         row, position = rows_of(lengths), positions_of(lengths)
         entry = upload((self.starts[lengths][row] + position)[wanted], device)
-        if self.turns > 1:
+        if self.depth > 1:
             # State 0 is all masked, and state 1 + position · vocab + token shows that token there.
             code = (tokens + upload(1 + position * self.vocab, device)) * (tokens != self.vocab)
             state = code.new_zeros(len(lengths)).index_add_(0, upload(row, device), code)

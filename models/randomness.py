@@ -11,19 +11,21 @@ from jumpflow.models.sequences import Floats, Ints
 
 Keys = NDArray[np.uint64]
 
-_GOLDEN, _FIRST, _SECOND = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+_GOLDEN, _FIRST, _SECOND = (
+    np.array(c, np.uint64) for c in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
 
 
-def fork(keys: Keys, counters: Ints) -> Keys:
+def fork(keys: Keys, counters: Ints | int) -> Keys:
     """An independent key for each pair of key and counter."""
-    z = keys + (counters.astype(np.uint64) + 1) * _GOLDEN
+    z: Keys = keys + np.array(counters + 1, np.uint64, ndmin=1) * _GOLDEN
     z = (z ^ (z >> 30)) * _FIRST
     z = (z ^ (z >> 27)) * _SECOND
-    return np.asarray(z ^ (z >> 31), np.uint64)
+    return z ^ (z >> 31)
 
 
 def sample_keys(seed: int, count: int) -> Keys:
-    return fork(fork(np.array([seed], np.uint64), np.zeros(1, np.int64)), np.arange(count))
+    return fork(np.array([seed], np.uint64), np.arange(count))
 
 
 def uniforms(keys: Keys) -> Floats:

@@ -6,66 +6,20 @@ from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from jumpflow.models.denoiser import Denoise, Denoiser, Source
 from jumpflow.models.draw import draw
 from jumpflow.models.layout import upload
-from jumpflow.models.openings import OpeningBook, affordable_turns
-from jumpflow.models.plan import Plan, Turn, make_plan
+from jumpflow.models.openings import OpeningBook, affordable_depth
+from jumpflow.models.plan import NEVER, Plan
 from jumpflow.models.randomness import Keys
-from jumpflow.models.sequences import Ints, Sequences, cut_by_length, starts_of
+from jumpflow.models.runs import Crowd, Options, Run
+from jumpflow.models.sequences import Ints, Sequences, cut_by_length
 
 
-@dataclass(frozen=True)
-class Options:
-    steps: int
-    temperature: float = 1.0
-    top_p: float = 1.0
-
-
-@dataclass(eq=False)
-class Run:
-    """Some rows on their way from noise to data. It can pause between any two passes."""
-
-    plan: Plan
-    options: Options
-    rows: Ints  # which of the request's samples these are
-    tokens: Tensor  # on the device
-    turns_taken: int = 0
-
-    @property
-    def done(self) -> bool:
-        return self.turns_taken == len(self.plan.turns)
-
-    @property
-    def turn(self) -> Turn:
-        return self.plan.turns[self.turns_taken]
-
-    @property
-    def footprint(self) -> tuple[int, int, int]:
-        """The tokens, rows and width of its next pass."""
-        turn = self.turn
-        return turn.tokens, len(turn.lengths), self.plan.width
-
-    def write(self, samples: Sequences) -> None:
-        samples.tokens[samples.places(self.rows)] = self.tokens.cpu().numpy()
-
-
-def jump(denoise: Denoise, runs: Sequence[Run]) -> None:
-    """Take every run's next turn in one pass. If the pass fails, no run has changed."""
-    sizes, lengths, times, places, uniforms = zip(*(run.turn for run in runs), strict=True)
-    jumps = [len(each) for each in places]
-    wanted = np.concatenate(places) + starts_of(np.array(sizes)).repeat(jumps)
-    if len(wanted):
-        states = [run.tokens[:size] for run, size in zip(runs, sizes, strict=True)]
-        tokens = torch.cat(states)
-        logits = denoise(tokens, np.concatenate(lengths), np.concatenate(times), wanted)
-        knobs = np.array([(run.options.temperature, run.options.top_p) for run in runs]).repeat(jumps, 0)
-        tokens[upload(wanted, tokens.device)] = draw(logits, np.concatenate(uniforms), *knobs.T)
-        torch.split_with_sizes_copy(tokens, sizes, out=states)
-    for run in runs:
-        run.turns_taken += 1
+def cut_into_runs(keys: Keys, lengths: Ints, options: Options, tokens: int) -> Iterator[Run]:
+    return (Run(rows, keys[rows], lengths[rows], options) for rows in cut_by_length(lengths, tokens))
 
 
 @dataclass(frozen=True)
@@ -81,31 +35,55 @@ class Sampler:
         """`denoise` is a way to run this denoiser; by default, packed."""
         network, denoise = denoiser.transformer, denoise or denoiser.packed
         vocab, device = network.vocab, network.head.device
-        turns = affordable_turns(vocab, network.max_length, network.cost) if denoiser.source == "mask" else 0
-        book = OpeningBook(denoise, vocab, network.max_length, turns, device) if turns else None
+        depth = affordable_depth(vocab, network.max_length, network.cost) if denoiser.source == "mask" else 0
+        book = OpeningBook(denoise, vocab, network.max_length, depth, device) if depth else None
         return cls(denoise, denoiser.source, vocab, device, book)
-
-    def runs(self, keys: Keys, lengths: Ints, options: Options, tokens: int) -> Iterator[Run]:
-        """Cut samples into runs of at most `tokens`. Each is planned only when it is asked for."""
-        for rows in cut_by_length(lengths, tokens):
-            plan = make_plan(keys[rows], lengths[rows], options.steps, self.source, self.vocab)
-            yield Run(plan, options, rows[plan.order], upload(plan.noise, self.device))
-
-    @torch.inference_mode()
-    def advance(self, runs: Sequence[Run]) -> None:
-        """At most one pass of the network, after any turns that the book knows."""
-        if self.book:
-            for turn in range(self.book.turns):
-                if opening := [run for run in runs if run.turns_taken == turn and not run.done]:
-                    jump(self.book, opening)
-        if unfinished := [run for run in runs if not run.done]:
-            jump(self.denoise, unfinished)
 
     def sample(self, keys: Keys, lengths: Ints, options: Options, tokens: int = 1024) -> Sequences:
         """A sample for each key, with no scheduler: one run after another."""
         samples = Sequences(np.empty(lengths.sum(), np.int64), lengths)
-        for run in self.runs(keys, lengths, options, tokens):
+        for run in cut_into_runs(keys, lengths, options, tokens):
             while not run.done:
                 self.advance([run])
             run.write(samples)
         return samples
+
+    @torch.inference_mode()
+    def advance(self, runs: Sequence[Run]) -> None:
+        """One pass of the network for all the runs."""
+        if fresh := [run for run in runs if not run.started]:
+            self._start(Crowd(fresh))
+        crowd = Crowd(runs)
+        crowd.resume()
+        self._jump(crowd, self.denoise)
+        crowd.hand_back()
+
+    def _start(self, crowd: Crowd) -> None:
+        """From noise, and through the jumps that the book knows."""
+        crowd.plan = Plan.of(np.concatenate([run.keys for run in crowd.runs]), crowd.lengths, crowd.steps)
+        crowd.tokens = upload(crowd.plan.noise(self.source, self.vocab), self.device)
+        if book := self.book:
+            for _ in range(book.depth):
+                revealed = np.add.reduceat(crowd.plan.due == NEVER, crowd.starts, dtype=np.int64)
+                self._jump(crowd, book, revealed < book.depth)
+        crowd.hand_back()
+
+    def _jump(self, crowd: Crowd, denoise: Denoise, allowed: NDArray[np.bool_] | bool = True) -> None:
+        """Euler's step, for each row at the next step where one of its positions jumps."""
+        due, row = crowd.plan.due, crowd.row_of_token
+        step = np.minimum.reduceat(due, crowd.starts)
+        moving = (step != NEVER) & allowed
+        (shown,) = moving[row].nonzero()  # the tokens of those rows
+        if not len(shown):
+            return
+        (wanted,) = (due == step[row])[shown].nonzero()
+        places, tokens = shown[wanted], crowd.tokens
+        if len(shown) < len(due):
+            tokens = tokens.index_select(0, upload(shown, self.device))
+        logits = denoise(tokens, crowd.lengths[moving], (step / crowd.steps)[moving], wanted)
+
+        jumping = row[places]
+        numbers = crowd.plan.take(places, crowd.steps[jumping], self.source)
+        drawn = draw(logits, numbers, crowd.temperatures[jumping], crowd.top_ps[jumping])
+        crowd.tokens.index_copy_(0, upload(places, self.device), drawn)
+        crowd.passes += moving

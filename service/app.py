@@ -15,6 +15,7 @@ from jumpflow.schemas import ErrorReply, LoglikReply, LoglikRequest, ModelsReply
 from jumpflow.service.http import (
     Body,
     Measured,
+    Shortcut,
     error_reply,
     explain_failure,
     json_reply,
@@ -60,7 +61,6 @@ def create_app(service: Service) -> FastAPI:
 
     app = FastAPI(title="jumpflow", version=version("jumpflow"), lifespan=lifespan, redoc_url=None)
     app.add_exception_handler(HTTPException, explain_failure)
-    app.add_middleware(Measured, service.metrics, ROUTES)
     sample_example, loglik_example = examples(service)
 
     def refusal() -> Response | None:
@@ -114,4 +114,6 @@ def create_app(service: Service) -> FastAPI:
         """Prometheus metrics."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
+    app.add_middleware(Shortcut, {"/sample": sample, "/loglik": loglik})
+    app.add_middleware(Measured, service.metrics, ROUTES)
     return app

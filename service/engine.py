@@ -98,7 +98,7 @@ class Engine:
     def _advance(self, lane: Lane, members: list[tuple[Job, Piece]]) -> None:
         """A pass that fails is split in two: that isolates a faulty request, and halves the memory needed."""
         try:
-            lane.advance([piece for _, piece in members if not piece.done])
+            lane.advance([piece for _, piece in members])
             failure = None
         except Exception as error:
             # The traceback's frames would keep the failed pass's tensors alive through the retry.

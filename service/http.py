@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from codecs import BOM_UTF8
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -68,16 +68,33 @@ async def read_body(request: Request, schema: type[Body], limit: int) -> Body:
 
 async def unless_client_leaves(request: Request, work: Awaitable[T]) -> T:
     """Once the body has been read, the only message left to receive is that the client has gone."""
-    task, left = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
-    left.add_done_callback(lambda _: task.cancel())
+    task, left = asyncio.current_task(), asyncio.ensure_future(request.receive())
+    assert task
+    waiting = True
+    left.add_done_callback(lambda _: waiting and task.cancel())
     try:
-        return await task
+        return await work
     except asyncio.CancelledError:
-        if left.done():
+        if left.done() and not task.uncancel():
             raise ClientDisconnect from None
         raise
     finally:
+        waiting = False
         left.cancel()
+
+
+class Shortcut:
+    """Hands a POST straight to its handler. FastAPI's routing would cost more than sampling a name does."""
+
+    def __init__(
+        self, app: ASGIApp, handlers: Mapping[str, Callable[[Request], Awaitable[Response]]]
+    ) -> None:
+        self.app, self.handlers = app, handlers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        handler = self.handlers.get(scope["path"]) if scope.get("method") == "POST" else None
+        respond = await handler(Request(scope, receive)) if handler else self.app
+        await respond(scope, receive, send)
 
 
 class Measured:

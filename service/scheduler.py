@@ -21,7 +21,7 @@ class Piece(Protocol):
 
     @property
     def footprint(self) -> tuple[int, int, int]:
-        """The tokens, rows and width of its next pass."""
+        """Its tokens, rows and width."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,10 +12,11 @@ from jumpflow.models.devices import has_bfloat16
 from jumpflow.models.flow import Flow
 from jumpflow.models.graphs import Bucketed
 from jumpflow.models.model import Model
-from jumpflow.models.plan import expected_turns
+from jumpflow.models.plan import expected_passes
 from jumpflow.models.randomness import Keys, sample_keys, uniforms
+from jumpflow.models.runs import Options, Run
 from jumpflow.models.runtime import accelerate
-from jumpflow.models.sampler import Options, Run, Sampler
+from jumpflow.models.sampler import Sampler, cut_into_runs
 from jumpflow.models.sequences import Floats, Ints, Sequences, cut_by_length
 from jumpflow.schemas import ModelInfo
 from jumpflow.service.scheduler import Job, Lane
@@ -61,7 +62,7 @@ class Drawn:
 
     def collect(self, run: Run) -> None:
         run.write(self.samples)
-        self.passes += run.plan.passes
+        self.passes += run.passes
 
 
 def fastest_sampler(denoiser: Denoiser, precision: str, threads: int, compiled: bool = False) -> Sampler:
@@ -92,9 +93,10 @@ class Served:
 
     def sample_job(self, keys: Keys, lengths: Ints, options: Options) -> tuple[Job, Drawn]:
         """The job, and where its results will be."""
-        drawn = Drawn(Sequences(np.empty(lengths.sum(), np.int64), lengths))
-        tokens = float(lengths @ expected_turns(lengths, options.steps, self.sampler.source))
-        runs = self.sampler.runs(keys, lengths, options, self.sampling.budget // PIECES_IN_A_PASS)
+        size = int(lengths.sum())
+        drawn = Drawn(Sequences(np.empty(size, np.int64), lengths))
+        tokens = size * expected_passes(size / len(lengths), options.steps, self.sampler.source)
+        runs = cut_into_runs(keys, lengths, options, self.sampling.budget // PIECES_IN_A_PASS)
         return Job(self.sampling, tokens, runs, drawn.collect), drawn
 
     def score_job(self, data: Sequences) -> tuple[Job, Floats]:

@@ -13,7 +13,7 @@ from jumpflow.models.devices import tune_process
 from jumpflow.models.errors import InputError
 from jumpflow.models.model import Model
 from jumpflow.models.randomness import sample_keys, uniforms
-from jumpflow.models.sampler import Options
+from jumpflow.models.runs import Options
 from jumpflow.models.sequences import Floats, Sequences
 from jumpflow.schemas import LoglikReply, LoglikRequest, ModelsReply, SampleReply, SampleRequest
 from jumpflow.service import replies

@@ -38,7 +38,7 @@ def test_a_failing_request_does_not_fail_its_batch():
 
     def before_pass(runs):
         gate.wait()
-        if any(run.options.steps == 13 and run.turns_taken == 2 for run in runs):
+        if any(run.options.steps == 13 and run.passes == 2 for run in runs):
             shared.append(len(runs))
             raise FloatingPointError
 

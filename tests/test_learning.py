@@ -10,7 +10,8 @@ import pytest
 
 from jumpflow.models import checkpoint
 from jumpflow.models.randomness import sample_keys, uniforms
-from jumpflow.models.sampler import Options, Sampler
+from jumpflow.models.runs import Options
+from jumpflow.models.sampler import Sampler
 from tests.support import command, total_variation
 
 

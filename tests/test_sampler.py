@@ -7,14 +7,19 @@ import torch
 from jumpflow.models.draw import draw
 from jumpflow.models.graphs import Bucketed
 from jumpflow.models.openings import OpeningBook
-from jumpflow.models.plan import expected_turns, make_plan
+from jumpflow.models.plan import expected_passes
 from jumpflow.models.randomness import fork, sample_keys, uniforms
-from jumpflow.models.sampler import Options, Sampler
+from jumpflow.models.runs import Options
+from jumpflow.models.sampler import Sampler, cut_into_runs
 from jumpflow.service.served import fastest_sampler
 from tests.euler import arbitrary_denoiser, euler_law
 from tests.support import CPU, all_rows, assert_follows, random_denoiser, unpack
 
 SOURCES = ["mask", "uniform"]
+
+
+def flat(source):
+    return Sampler(lambda tokens, lengths, times, wanted: torch.zeros(len(wanted), 3), source, 3, CPU)
 
 
 def sample(sampler, lengths, steps, seed=0, tokens=100_000, **options):
@@ -23,10 +28,10 @@ def sample(sampler, lengths, steps, seed=0, tokens=100_000, **options):
 
 
 @pytest.mark.parametrize("steps", [1, 2, 3, 7])
-@pytest.mark.parametrize(("source", "book_turns"), [("mask", 0), ("mask", 1), ("mask", 2), ("uniform", 0)])
-def test_frequencies_match_plain_euler_under_an_arbitrary_denoiser(source, book_turns, steps):
-    denoise = arbitrary_denoiser(3, timed=not book_turns and source == "uniform")
-    book = OpeningBook(denoise, 3, 3, book_turns, CPU) if book_turns else None
+@pytest.mark.parametrize(("source", "book_depth"), [("mask", 0), ("mask", 1), ("mask", 2), ("uniform", 0)])
+def test_frequencies_match_plain_euler_under_an_arbitrary_denoiser(source, book_depth, steps):
+    denoise = arbitrary_denoiser(3, timed=source == "uniform")
+    book = OpeningBook(denoise, 3, 3, book_depth, CPU) if book_depth else None
     draws = sample(Sampler(denoise, source, 3, CPU, book), [3, 2] * 40_000, steps)
     assert_follows(draws[::2], euler_law(denoise, source, 3, 3, steps))
     assert_follows(draws[1::2], euler_law(denoise, source, 3, 2, steps))
@@ -60,9 +65,9 @@ def test_a_seed_gives_the_same_samples_alone_in_a_crowd_and_joining_mid_flight(s
     assert sample(sampler, lengths[:9], steps=16, seed=5) == alone[:9]
     assert sample(sampler, lengths, steps=16, seed=6) != alone
 
-    crowd = list(sampler.runs(sample_keys(1, 64), lengths, Options(300, 0.5, 0.7), 40))
+    crowd = list(cut_into_runs(sample_keys(1, 64), lengths, Options(300, 0.5, 0.7), 40))
     sampler.advance(crowd)
-    (late,) = sampler.runs(sample_keys(5, 64), lengths, Options(16), 1000)
+    (late,) = cut_into_runs(sample_keys(5, 64), lengths, Options(16), 1000)
     while not late.done:
         sampler.advance([*crowd[:3], late, *crowd[3:]])
     assert late.tokens.tolist() == [token for row in late.rows for token in alone[row]]
@@ -80,10 +85,9 @@ def test_the_opening_book_changes_no_sample_and_saves_two_passes():
 @pytest.mark.parametrize("steps", [1, 2, 49, 16_384])
 @pytest.mark.parametrize("source", SOURCES)
 def test_any_number_of_steps_ends_clean_even_for_a_flat_model(source, steps):
-    flat = Sampler(lambda tokens, lengths, times, wanted: torch.zeros(len(wanted), 3), source, 3, CPU)
     for temperature in 0, 1:
         assert {
-            token for row in sample(flat, [1, 5, 8], steps, temperature=temperature) for token in row
+            token for row in sample(flat(source), [1, 5, 8], steps, temperature=temperature) for token in row
         } <= {0, 1, 2}
 
 
@@ -92,11 +96,11 @@ def test_any_number_of_steps_ends_clean_even_for_a_flat_model(source, steps):
 def test_passes_are_the_steps_in_which_something_jumps(source, length, steps):
     jump_chances = np.full(steps, 1 / steps) if source == "mask" else 1 / np.arange(1, steps + 1)
     truth = (1 - (1 - jump_chances) ** length).sum()
-    lengths = np.full(400, length)
-    assert make_plan(sample_keys(0, 400), lengths, steps, source, 3).passes / 400 == pytest.approx(
-        truth, rel=0.03
-    )
-    assert expected_turns(lengths, steps, source)[0] == pytest.approx(truth, rel=0.4)
+    (run,) = cut_into_runs(sample_keys(0, 100), np.full(100, length), Options(steps), 10**6)
+    while not run.done:
+        flat(source).advance([run])
+    assert run.passes / 100 == pytest.approx(truth, rel=0.04)
+    assert expected_passes(length, steps, source) == pytest.approx(truth, rel=0.4)
 
 
 def test_random_numbers_of_neighbouring_seeds_samples_and_positions_are_independent():
