@@ -16,6 +16,8 @@ TUNINGS = {
     "/loglik": [(64, 0.002, 1), (32, 0.002, 2), (64, 0.0, 1), (16, 0.0, 2), (2, 0.0, 1), (2, 0.0, 2)],
 }
 
+WARM_UP = Load("/sample", [{"n": 2000}], seconds=1)  # meets the rarer lengths, for the opening book
+
 
 def scoring(texts: list[str], count: int, clients: int = 1, seconds: int = 2) -> Load:
     rng = random.Random(0)
@@ -51,6 +53,7 @@ def against_litserve(rounds: int, texts: list[str]) -> Iterator[Figure]:
         ("/loglik, 64 clients, 256 sequences each", scoring(texts, 256, 64, 6), 1.5),
     ]
     with jumpflow() as server:
+        server.bear(WARM_UP)
         for route, tunings in TUNINGS.items():
             with ExitStack() as stack:
                 peers = {tuning: stack.enter_context(litserve(route, *tuning)) for tuning in tunings}
@@ -99,7 +102,8 @@ def against_itself(rounds: int, texts: list[str]) -> Iterator[Figure]:
     yield from start_up(rounds)
     one = Load("/sample", [{}])
     with jumpflow() as server, jumpflow("--no-batching") as unbatched:
-        crowd = replace(one, clients=32)
+        crowd = replace(one, clients=32, seconds=3)
+        take_turns(1, (server, WARM_UP), (unbatched, WARM_UP))
         batched, apart = take_turns(rounds, (server, crowd), (unbatched, crowd))
         yield throughput("32 clients, one sample each: batching on over off", batched, apart, 4)
 

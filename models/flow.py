@@ -36,7 +36,7 @@ class Layer(nn.Module):
 
     def shift(self, y: Tensor, lengths: Ints) -> Tensor:
         """The argmax, the same in any batch: were rounding to flip it, the bijection would change."""
-        logits = self.conditioner(y, Layout.packed(lengths, y.device))
+        logits = self.conditioner.forward(y, Layout.packed(lengths, y.device))
         best, shift = logits.max(-1)
         near_tie = ((logits > best[:, None] - NEAR_TIE).sum(-1) > 1).cpu().numpy()
         if near_tie.any():
@@ -46,7 +46,7 @@ class Layer(nn.Module):
             exact = self._in_float64()(y[places], Layout.packed(lengths[doubtful], y.device))
             # Logits that are equal but for float64's own rounding go to the lowest token.
             shift[places] = (exact > exact.amax(-1, keepdim=True) - 1e-9).byte().argmax(-1)
-        return torch.as_tensor(shift)
+        return shift
 
     def _in_float64(self) -> StageNetwork:
         return copy.deepcopy(self.conditioner).double()

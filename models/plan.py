@@ -24,7 +24,7 @@ def next_jump(keys: Keys, earliest: Ints | int, steps: Ints) -> Ints:
 
 
 class Plan(NamedTuple):
-    """For tokens laid end to end: the step of each one's next jump, and the key to that jump and all after."""
+    """For tokens laid end to end: each one's next jump, as a step, and the key to it and all later ones."""
 
     due: Ints
     keys: Keys

@@ -21,7 +21,7 @@ def fork(keys: Keys, counters: Ints | int) -> Keys:
     z: Keys = keys + np.array(counters + 1, np.uint64, ndmin=1) * _GOLDEN
     z = (z ^ (z >> 30)) * _FIRST
     z = (z ^ (z >> 27)) * _SECOND
-    return z ^ (z >> 31)
+    return np.asarray(z ^ (z >> 31), np.uint64)
 
 
 def sample_keys(seed: int, count: int) -> Keys:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from jumpflow.models.layout import Layout, Wanted
+from jumpflow.models.operations import attend, dropout, norm, rotate, rotations, squared_relu
 
 
 @dataclass(frozen=True)
@@ -26,38 +27,6 @@ class Size:
     def weights(self) -> int:
         """The weights of the blocks, each of which costs one multiplication for each token."""
         return 12 * self.depth * self.width**2
-
-
-def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
-    """Attention over (rows, heads, width, head size)."""
-    rows, _, width, head_size = key.shape
-    if not (key.is_cpu and width <= 32 and rows > 4):
-        return F.scaled_dot_product_attention(query, key, value, bias)
-    # The fused CPU kernel pays microseconds for each head of each row, which is most of a short row's cost.
-    scores = (query @ key.mT).mul_(head_size**-0.5)
-    return (scores if bias is None else scores.add_(bias)).softmax(-1) @ value
-
-
-def rotations(max_length: int, pairs: int) -> Tensor:
-    """How each position turns its query, its key and (not at all) its value: (max_length, 3, 1, pairs, 2)."""
-    speeds = 1000.0 ** -(torch.arange(pairs, dtype=torch.float64) / pairs)
-    angles = torch.arange(max_length).view(-1, 1, 1, 1) * torch.tensor([1, 1, 0]).view(3, 1, 1) * speeds
-    return torch.stack([angles.cos(), angles.sin()], -1).float()
-
-
-def rotate(heads: Tensor, turns: Tensor) -> Tensor:
-    """Turn each pair of features by an angle, given as its cosine and sine."""
-    pairs = heads.to(turns.dtype).unflatten(-1, (-1, 2))  # (tokens, parts, heads, pairs, 2)
-    if torch.compiler.is_compiling():  # the compiler cannot fuse complex numbers
-        (x, y), (cos, sin) = pairs.unbind(-1), turns.unbind(-1)
-        turned = torch.stack([x * cos - y * sin, x * sin + y * cos], -1)
-    else:
-        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns))
-    return turned.flatten(-2).to(heads.dtype)
-
-
-def norm(x: Tensor) -> Tensor:
-    return torch.layer_norm(x, x.shape[-1:])
 
 
 class Block(nn.Module):
@@ -87,15 +56,14 @@ class Block(nn.Module):
             query = grid.spread(self._project(normed, for_query, turns[:, :1])).squeeze(2)
         attended = attend(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), bias)
         x = self._add(x, grid.collect(attended.transpose(1, 2)), self.mix)
-        hidden = (norm(x) @ self.expand).relu_()
-        return self._add(x, hidden * hidden if hidden.requires_grad else hidden.square_(), self.contract)
+        return self._add(x, squared_relu(norm(x) @ self.expand), self.contract)
 
     def _project(self, x: Tensor, weight: Tensor, turns: Tensor) -> Tensor:
         return rotate((x @ weight).view(len(x), -1, *self.head_shape), turns)
 
     def _add(self, x: Tensor, update: Tensor, weight: Tensor) -> Tensor:
         if self.training and self.dropout:
-            return x + F.dropout(update @ weight, self.dropout)
+            return x + dropout(update @ weight, self.dropout)
         return torch.addmm(x, update, weight)
 
 
@@ -147,7 +115,7 @@ class Transformer(nn.Module):
         if context is not None:
             x = x + context.to(x.dtype).index_select(0, layout.row)
         x = x + F.embedding(layout.position, self.from_start) + F.embedding(layout.remaining, self.from_end)
-        x = F.dropout(x, self.dropout, self.training)
+        x = dropout(x, self.dropout * self.training)
         turns = self.turns.index_select(0, layout.position)
         bias = None if visible is None else torch.where(visible, 0.0, -math.inf).to(x.dtype)
         *body, last = self.blocks
