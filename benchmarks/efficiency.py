@@ -23,7 +23,8 @@ def operations(denoiser: Denoiser, rows: int, length: int) -> int:
     """The matrix products that a pass really makes, with one wanted position a row."""
     size = denoiser.transformer.size
     keys_and_values, block = 2 * size.width**2, 12 * size.width**2 + 2 * length * size.width
-    for_each_token = (size.depth - 1) * block + keys_and_values
+    looked_up = 3 * size.width**2 if denoiser.transformer.runtime else 0  # the first block's projections
+    for_each_token = (size.depth - 1) * block + keys_and_values - looked_up
     return 2 * rows * (length * for_each_token + block - keys_and_values + size.width * denoiser.vocab)
 
 
