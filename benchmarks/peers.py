@@ -61,6 +61,6 @@ def dense_token_logliks(flow: Flow, data: Sequences) -> Floats:
     layout = dense_layout(data.lengths, flow.device)
     x = grid.spread(torch.from_numpy(data.tokens).to(flow.device)).flatten()
     for layer in flow.layers:
-        x = (x - layer.conditioner(x, layout).argmax(-1)) % flow.base.vocab
+        x = layer.encode(layer.conditioner(x, layout), x)
     terms = flow.base(x, layout).log_softmax(-1).gather(1, x[:, None])
     return np.asarray(grid.collect(terms).flatten().cpu(), np.float64)

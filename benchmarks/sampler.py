@@ -79,11 +79,8 @@ def as_served(denoiser: Denoiser, precision: str) -> tuple[Denoiser, Sampler]:
 
 def ours(case: Case, denoiser: Denoiser, precision: str) -> Callable[[], object]:
     """The case's work, with a new seed for every call."""
-    (own, sampler), seeds, threads = (
-        as_served(denoiser, precision),
-        itertools.count(),
-        torch.get_num_threads(),
-    )
+    own, sampler = as_served(denoiser, precision)
+    seeds, threads = itertools.count(), torch.get_num_threads()
     lengths, budget = np.full(case.samples, case.length), token_budget(own.transformer.cost, sampler.device)
 
     def work() -> None:
@@ -147,18 +144,14 @@ def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
 
 def measure(case: Case, device: torch.device, rounds: int) -> Iterator[Figure]:
     denoiser = case.denoiser(device)
-    solver, batches = (
-        Solver(denoiser),
-        [case.samples // part for part in (1, 2, 4, 8) if part <= case.samples],
-    )
+    solver = Solver(denoiser)
+    batches = [case.samples // part for part in (1, 2, 4, 8) if part <= case.samples]
     trials = probe(case, [(solver, batch) for batch in batches], 3)
     brief, batch = min(zip(map(statistics.median, trials), batches, strict=True))
 
     runners = {name: ours(case, denoiser, name) for name in precisions(device)}
-    for (
-        runner
-    ) in runners.values():  # fill the opening book and record the graphs, as a server's first requests do
-        runner()
+    for runner in runners.values():
+        runner()  # fill the opening book and record the graphs, as a server's first requests do
     times: dict[str, list[float]] = {name: [] for name in runners}
 
     def rival() -> None:
@@ -190,7 +183,7 @@ def against_solver(device: torch.device, rounds: int) -> Iterator[Figure]:
 def solver_variants(device: torch.device, rounds: int) -> Iterator[Figure]:
     """How much the solver gains a step from the usual remedies. Its cost a step does not depend on N."""
     for case in [GPU_CASE] if device.type == "cuda" else [CASES[0], CASES[1], CASES[-1]]:
-        denoiser, name = case.denoiser(device), ",".join(case.name.split(",")[:2])
+        denoiser, name = case.denoiser(device), ", ".join(case.name.split(", ")[:2])
         native = has_bfloat16(device)
         solvers = [Solver(denoiser), Solver(denoiser, compiled=True)]
         eager, compiled = probe(case, [(solver, case.samples) for solver in solvers], rounds)

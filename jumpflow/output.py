@@ -33,17 +33,22 @@ def figure_lines(figures: Mapping[str, Any]) -> list[str]:
     return [
         f"{name.replace('_', ' ')}: {value:,.{4 if isinstance(value, float) else 0}f}"
         for name, value in figures.items()
-        if value is not None
+        if isinstance(value, int | float)
     ]
 
 
-def summary(report: Mapping[str, Any]) -> str:
+def summary(report: Mapping[str, Any], steps: int) -> str:
     """The end of training."""
     lines = ["Validation:", *(f"  {line}" for line in figure_lines(report["validation"]))]
     if "layers" in report:
         lines.append(
             f"  flow layers: {report['layers']}, earning {report['layers_earn_bits']:.4f} bits per token"
         )
+    if "quality_by_steps" in report:
+        lines.append(f"Samples stop improving at {steps} steps, which is now the default.")
+    if "samples" in report:
+        shares = f"{report['uniqueness']:.0%} are distinct, and {report['novelty']:.0%} of those are new"
+        lines.append(f"Of {report['samples']:,} samples, {shares}.")
     lines.append(
         f"{'Interrupted after' if report['interrupted'] else 'Trained for'} {report['seconds']:.0f} s at "
         f"{report['tokens_per_second']:,.0f} tokens a second, "

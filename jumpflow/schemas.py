@@ -1,9 +1,11 @@
 """What goes over the wire. The service and the command line share these."""
 
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 
 class Request(BaseModel):
@@ -18,7 +20,7 @@ class SampleRequest(Request):
     """How many samples."""
     steps: Annotated[int, Field(ge=1)] | None = None
     """The number of Euler steps. Absent: the model's default."""
-    seed: Annotated[int, Field(ge=0, lt=2**64)] | None = None
+    seed: Seed | None = None
     """Sample i depends only on the model, the options, the seed and i. Absent: chosen and returned."""
     length: Annotated[int, Field(ge=1)] | None = None
     """In tokens. Absent: drawn from the model."""
@@ -28,6 +30,12 @@ class SampleRequest(Request):
     """Draw only from the likeliest tokens that together have this probability."""
     loglik: bool = False
     """Add each sample's exact log-likelihood under the flow."""
+    method: Literal["dfm", "flow"] = "dfm"
+    """dfm: Euler steps with the denoiser. flow: the very distribution that /loglik scores."""
+    corrector: Annotated[float, Field(ge=0, le=1000)] = 0.0
+    """How strongly tokens are sent back to noise on the way, to be drawn again."""
+    order: Literal["random", "confidence"] = "random"
+    """random is Euler's law. confidence reveals the surest tokens first, and is not."""
 
 
 class LoglikRequest(Request):
@@ -35,6 +43,12 @@ class LoglikRequest(Request):
     """The texts to score."""
     per_token: bool = False
     """Add the terms that sum to each log-likelihood."""
+    method: Literal["flow", "elbo"] = "flow"
+    """flow: exact. elbo: an estimate of the denoiser's lower bound."""
+    draws: Annotated[int, Field(ge=2)] | None = None
+    """For elbo: the corruptions of each sequence to average over. Absent: 64."""
+    seed: Seed | None = None
+    """For elbo. Absent: chosen and returned."""
 
 
 def explain(error: ValidationError) -> tuple[str, str]:
@@ -72,7 +86,7 @@ class SampleReply(TypedDict):
     model: str
     revision: str
     seed: int
-    steps: int
+    steps: int | None
     samples: list[Sample]
     usage: Usage
 
@@ -84,6 +98,7 @@ class Score(TypedDict):
     length: NotRequired[int]
     bits_per_token: NotRequired[float]
     percentile: NotRequired[float]
+    stderr: NotRequired[float]
     tokens: NotRequired[list[str]]
     token_logliks: NotRequired[list[float]]
     length_loglik: NotRequired[float]
@@ -96,6 +111,9 @@ class LoglikReply(TypedDict):
     revision: str
     exact: bool
     results: list[Score]
+    seed: NotRequired[int]
+    draws: NotRequired[int]
+    steps: NotRequired[int | None]
 
 
 class ModelInfo(TypedDict):
@@ -106,6 +124,7 @@ class ModelInfo(TypedDict):
     methods: list[str]
     vocabulary: list[str]
     source: str | None
+    schedule: str | None
     steps: int
     device: str
     precision: str

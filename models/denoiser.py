@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from jumpflow.models.layout import Layout, Wanted, upload
+from jumpflow.models.schedules import LINEAR, Schedule
 from jumpflow.models.sequences import Floats, Ints
 from jumpflow.models.transformer import Size, Transformer
 
@@ -17,38 +18,44 @@ TIME_FEATURES = 8
 class Denoise(Protocol):
     """All that the sampler knows of a denoiser."""
 
-    def __call__(self, tokens: Tensor, lengths: Ints, times: Floats, wanted: Ints) -> Tensor:
-        """Rows laid end to end, each at its own time -> logits (wanted, vocab) at ascending flat indices."""
+    def __call__(self, tokens: Tensor, lengths: Ints, levels: Floats, wanted: Ints) -> Tensor:
+        """Rows laid end to end, each at its own level σ(t) -> logits (wanted, vocab) at ascending indices."""
 
 
 class Denoiser(nn.Module):
     """A bidirectional transformer. The mask is the token `vocab`, which the head cannot predict."""
 
-    def __init__(self, size: Size, vocab: int, max_length: int, source: Source, dropout: float = 0.0) -> None:
+    def __init__(
+        self,
+        size: Size,
+        vocab: int,
+        max_length: int,
+        source: Source,
+        dropout: float = 0.0,
+        schedule: Schedule = LINEAR,
+    ) -> None:
         super().__init__()
-        self.source, self.vocab = source, vocab
+        self.source, self.vocab, self.schedule = source, vocab, schedule
         self.transformer = Transformer(size, vocab, max_length, dropout)
         if source == "uniform":  # under the mask source the true denoiser does not depend on t
             self.clock = nn.Parameter(0.2 * torch.randn(TIME_FEATURES, size.width))
 
-    def forward(self, tokens: Tensor, times: Tensor, layout: Layout, wanted: Wanted | None = None) -> Tensor:
-        """Tokens (tokens,) and times (rows,) -> float32 logits (tokens or wanted, vocab)."""
+    def forward(self, tokens: Tensor, levels: Tensor, layout: Layout, wanted: Wanted | None = None) -> Tensor:
+        """Tokens (tokens,) and levels (rows,) -> float32 logits (tokens or wanted, vocab)."""
         if self.source == "mask":
             return self.transformer.forward(tokens, layout, layout.visible, wanted).float()
-        waves = torch.cos(times[:, None] * torch.pi * torch.arange(TIME_FEATURES, device=times.device))
+        waves = torch.cos(levels[:, None] * torch.pi * torch.arange(TIME_FEATURES, device=levels.device))
         logits = self.transformer.forward(tokens, layout, layout.visible, wanted, waves @ self.clock).float()
-        # By Bayes' rule, seeing a token at time t multiplies its own odds by 1 + V·t/(1−t).
+        # By Bayes' rule, seeing a token at level σ multiplies its own odds by 1 + V·σ/(1−σ).
         # With that built in, the network has only to learn what the other positions say.
-        evidence = torch.log1p(self.vocab * times / (1 - times))[layout.row]
+        evidence = torch.log1p(self.vocab * levels / (1 - levels))[layout.row]
         if wanted is not None:
             tokens, evidence = tokens[wanted.index], evidence[wanted.index]
-        seen = tokens.clamp(
-            max=self.vocab - 1
-        )  # a failed draw leaves `vocab`, and must not index past the end
+        seen = tokens.clamp(max=self.vocab - 1)  # a failed draw leaves `vocab`, which is past the end
         return logits.scatter_add(1, seen[:, None], evidence[:, None])
 
-    def packed(self, tokens: Tensor, lengths: Ints, times: Floats, wanted: Ints) -> Tensor:
+    def packed(self, tokens: Tensor, lengths: Ints, levels: Floats, wanted: Ints) -> Tensor:
         """A `Denoise` that computes no padding."""
         device = tokens.device
         layout, picks = Layout.packed(lengths, device), Wanted.of(wanted, lengths, device)
-        return self.forward(tokens, upload(times, device).float(), layout, picks)
+        return self.forward(tokens, upload(levels, device).float(), layout, picks)

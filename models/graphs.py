@@ -13,7 +13,7 @@ from jumpflow.models.sequences import Floats, Ints, starts_of
 
 MOST_GRAPHS = 256  # each keeps its output alive; shapes that come later run without one
 
-# Tokens (rows, width), lengths (rows,), times (rows,), wanted (rows, picks), whether any row is padded.
+# Tokens (rows, width), lengths (rows,), levels (rows,), wanted (rows, picks), whether any row is padded.
 Forward = Callable[[Tensor, Tensor, Tensor, Tensor, bool], Tensor]
 
 
@@ -55,12 +55,10 @@ class Bucketed:
         self.graphs: dict[tuple[int, int, int, bool], Graph] = {}
         self.pool = torch.cuda.graph_pool_handle() if denoiser.transformer.head.is_cuda else None
 
-    def __call__(self, tokens: Tensor, lengths: Ints, times: Floats, wanted: Ints) -> Tensor:
+    def __call__(self, tokens: Tensor, lengths: Ints, levels: Floats, wanted: Ints) -> Tensor:
         device, counts = tokens.device, count_by_row(wanted, lengths)
-        rows, width = (
-            bucket(len(lengths)),
-            min(bucket(int(lengths.max())), self.denoiser.transformer.max_length),
-        )
+        rows = bucket(len(lengths))
+        width = min(bucket(int(lengths.max())), self.denoiser.transformer.max_length)
         picks = min(max(4, bucket(int(counts.max()))), width)
         spare, padded = (0, rows - len(lengths)), bool(lengths.min() < width)
         wanted_cells = wanted + (np.arange(len(lengths)) * width - starts_of(lengths)).repeat(counts)
@@ -68,12 +66,12 @@ class Bucketed:
         inputs = [
             Grid.sized(lengths, rows, width, device).spread(tokens),
             upload(np.pad(lengths, spare, constant_values=width), device),
-            upload(np.pad(times, spare).astype(np.float32), device),
+            upload(np.pad(levels, spare).astype(np.float32), device),
             answers.spread(upload(wanted_cells, device)),
         ]
 
-        def forward(tokens: Tensor, lengths: Tensor, times: Tensor, wanted: Tensor) -> Tensor:
-            return self.forward(tokens, lengths, times, wanted, padded)
+        def forward(tokens: Tensor, lengths: Tensor, levels: Tensor, wanted: Tensor) -> Tensor:
+            return self.forward(tokens, lengths, levels, wanted, padded)
 
         shape = rows, width, picks, padded
         if self.pool and shape not in self.graphs and len(self.graphs) < MOST_GRAPHS:
@@ -81,10 +79,10 @@ class Bucketed:
         return answers.collect(self.graphs[shape](inputs) if shape in self.graphs else forward(*inputs))
 
     def _forward(
-        self, tokens: Tensor, lengths: Tensor, times: Tensor, wanted: Tensor, padded: bool
+        self, tokens: Tensor, lengths: Tensor, levels: Tensor, wanted: Tensor, padded: bool
     ) -> Tensor:
         layout = Layout.padded(lengths, tokens.shape[1])
         if not padded:  # the fastest attention kernel takes no mask
             layout = replace(layout, visible=None)
         picks = Wanted(wanted.flatten(), Grid(wanted.shape[0], wanted.shape[1]))
-        return self.denoiser.forward(tokens.flatten(), times, layout, picks)
+        return self.denoiser.forward(tokens.flatten(), levels, layout, picks)

@@ -1,12 +1,15 @@
 """The JSON inside a checkpoint: everything but the weights."""
 
+from dataclasses import asdict
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from jumpflow.models.denoiser import Denoiser, Source
-from jumpflow.models.flow import Flow, Layer
-from jumpflow.models.stages import StageNetwork
+from jumpflow.models.flow import Flow
+from jumpflow.models.layers import LAYERS, Layer, LayerKind
+from jumpflow.models.schedules import SCHEDULES, ScheduleName
+from jumpflow.models.stages import Order, StageNetwork
 from jumpflow.models.transformer import Size
 
 FORMAT = 1
@@ -25,13 +28,14 @@ class DenoiserSpec(Part):
     architecture: Literal["transformer"] = "transformer"
     size: Size
     source: Source
+    schedule: ScheduleName = "linear"
 
     @classmethod
     def of(cls, denoiser: Denoiser) -> Self:
-        return cls(size=denoiser.transformer.size, source=denoiser.source)
+        return cls(size=denoiser.transformer.size, source=denoiser.source, schedule=denoiser.schedule.name)
 
     def build(self, vocab: int, max_length: int) -> Denoiser:
-        return Denoiser(self.size, vocab, max_length, self.source)
+        return Denoiser(self.size, vocab, max_length, self.source, schedule=SCHEDULES[self.schedule])
 
 
 class StageSpec(Part):
@@ -39,18 +43,24 @@ class StageSpec(Part):
     size: Size
     stages: Annotated[int, Field(ge=1, lt=2**31)]
     reverse: bool
+    offset: Annotated[int, Field(ge=0, le=1)] = 0
 
     @classmethod
     def of(cls, network: StageNetwork) -> Self:
-        return cls(size=network.transformer.size, stages=network.stages, reverse=network.reverse)
+        return cls(size=network.transformer.size, **asdict(network.order))
 
-    def build(self, vocab: int, max_length: int) -> StageNetwork:
-        return StageNetwork(self.size, vocab, max_length, self.stages, self.reverse)
+    def build(self, vocab: int, max_length: int, outputs: int | None = None) -> StageNetwork:
+        order = Order(self.stages, self.reverse, self.offset)
+        return StageNetwork(self.size, vocab, max_length, order, outputs=outputs)
 
 
 class LayerSpec(Part):
-    kind: Literal["shift"] = "shift"
+    kind: LayerKind
     conditioner: StageSpec
+
+    def build(self, vocab: int, max_length: int) -> Layer:
+        kind = LAYERS[self.kind]
+        return kind(self.conditioner.build(vocab, max_length, kind.outputs(vocab)))
 
 
 class FlowSpec(Part):
@@ -59,11 +69,13 @@ class FlowSpec(Part):
 
     @classmethod
     def of(cls, flow: Flow) -> Self:
-        layers = [LayerSpec(conditioner=StageSpec.of(layer.conditioner)) for layer in flow.layers]
+        layers = [
+            LayerSpec(kind=layer.kind, conditioner=StageSpec.of(layer.conditioner)) for layer in flow.layers
+        ]
         return cls(base=StageSpec.of(flow.base), layers=layers)
 
     def build(self, vocab: int, max_length: int) -> Flow:
-        layers = [Layer(layer.conditioner.build(vocab, max_length)) for layer in self.layers]
+        layers = [layer.build(vocab, max_length) for layer in self.layers]
         return Flow(self.base.build(vocab, max_length), layers)
 
 

@@ -20,6 +20,11 @@ def bits_per_token(logliks: Floats, lengths: Ints) -> Floats:
     return -logliks / math.log(2) / (lengths + 1)
 
 
+def total_bits_per_token(logliks: Floats, lengths: Ints) -> float:
+    """Total bits over total (length + 1)."""
+    return float(-logliks.sum() / math.log(2) / (lengths + 1).sum())
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     tokenizer: Tokenizer
@@ -38,12 +43,15 @@ class Model:
 
     def need_denoiser(self) -> Denoiser:
         if self.denoiser is None:
-            raise InputError("no_denoiser", f"model {self.name!r} cannot sample: it was trained --only flow")
+            raise InputError(
+                "no_denoiser", f'model {self.name!r} has no denoiser; it has only the method "flow"'
+            )
         return self.denoiser
 
     def need_flow(self) -> Flow:
         if self.flow is None:
-            raise InputError("no_flow", f"model {self.name!r} cannot score: it was trained --only denoiser")
+            message = f'model {self.name!r} has no flow; sample by the method "dfm", and score by "elbo"'
+            raise InputError("no_flow", message)
         return self.flow
 
     def logliks(self, sequences: Sequences, token_logliks: Floats) -> Floats:

@@ -38,7 +38,7 @@ class OpeningBook:
         self.logits = torch.empty(int(self.states @ lengths), vocab, device=device)
         self.known: set[int] = set()
 
-    def __call__(self, tokens: Tensor, lengths: Ints, times: Floats, wanted: Ints) -> Tensor:
+    def __call__(self, tokens: Tensor, lengths: Ints, levels: Floats, wanted: Ints) -> Tensor:
         for length in set(lengths.tolist()) - self.known:
             self._fill(length)
         device = tokens.device

@@ -1,25 +1,24 @@
 """The Euler sampler: every row of a pass moves to its own next jump."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
+from jumpflow.models.confidence import from_either_end, surest_first
+from jumpflow.models.corrector import corrector_for
 from jumpflow.models.denoiser import Denoise, Denoiser, Source
 from jumpflow.models.draw import draw
 from jumpflow.models.layout import upload
 from jumpflow.models.openings import OpeningBook, affordable_depth
-from jumpflow.models.plan import NEVER, Plan
-from jumpflow.models.randomness import Keys
-from jumpflow.models.runs import Crowd, Options, Run
-from jumpflow.models.sequences import Ints, Sequences, cut_by_length
-
-
-def cut_into_runs(keys: Keys, lengths: Ints, options: Options, tokens: int) -> Iterator[Run]:
-    return (Run(rows, keys[rows], lengths[rows], options) for rows in cut_by_length(lengths, tokens))
+from jumpflow.models.plan import NEVER, SHUFFLE, Plan, noise
+from jumpflow.models.randomness import Keys, fork, uniforms
+from jumpflow.models.runs import Crowd, Options, Run, run_through
+from jumpflow.models.schedules import LINEAR, Schedule
+from jumpflow.models.sequences import Bools, Floats, Ints, Sequences
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Sampler:
     vocab: int
     device: torch.device
     book: OpeningBook | None = None
+    schedule: Schedule = LINEAR
 
     @classmethod
     def of(cls, denoiser: Denoiser, denoise: Denoise | None = None) -> Self:
@@ -37,16 +37,10 @@ class Sampler:
         vocab, device = network.vocab, network.head.device
         depth = affordable_depth(vocab, network.max_length, network.cost) if denoiser.source == "mask" else 0
         book = OpeningBook(denoise, vocab, network.max_length, depth, device) if depth else None
-        return cls(denoise, denoiser.source, vocab, device, book)
+        return cls(denoise, denoiser.source, vocab, device, book, denoiser.schedule)
 
     def sample(self, keys: Keys, lengths: Ints, options: Options, tokens: int = 1024) -> Sequences:
-        """A sample for each key, with no scheduler: one run after another."""
-        samples = Sequences(np.empty(lengths.sum(), np.int64), lengths)
-        for run in cut_into_runs(keys, lengths, options, tokens):
-            while not run.done:
-                self.advance([run])
-            run.write(samples)
-        return samples
+        return run_through(self.advance, keys, lengths, options, tokens)
 
     @torch.inference_mode()
     def advance(self, runs: Sequence[Run]) -> None:
@@ -55,35 +49,77 @@ class Sampler:
             self._start(Crowd(fresh))
         crowd = Crowd(runs)
         crowd.resume()
-        self._jump(crowd, self.denoise)
+        while crowd.any_corrector and (rows := only_going_back(crowd)).any():
+            self._jump(crowd, self._no_network, rows)
+        crowd.passes += self._jump(crowd, self.denoise)
         crowd.hand_back()
 
     def _start(self, crowd: Crowd) -> None:
         """From noise, and through the jumps that the book knows."""
-        crowd.plan = Plan.of(np.concatenate([run.keys for run in crowd.runs]), crowd.lengths, crowd.steps)
-        crowd.tokens = upload(crowd.plan.noise(self.source, self.vocab), self.device)
+        crowd.plan = Plan.of(crowd.keys, crowd.lengths, crowd.steps, self.schedule)
+        crowd.tokens = upload(crowd.plan.start(self.source, self.vocab), self.device)
+        if crowd.any_corrector:
+            self._replan(crowd, np.arange(len(crowd.tokens)), np.zeros(len(crowd.tokens), np.int64))
         if book := self.book:
             for _ in range(book.depth):
-                revealed = np.add.reduceat(crowd.plan.due == NEVER, crowd.starts, dtype=np.int64)
-                self._jump(crowd, book, revealed < book.depth)
+                revealed = np.add.reduceat(crowd.plan.back, crowd.starts, dtype=np.int64)
+                crowd.passes += self._jump(crowd, book, revealed < book.depth)
         crowd.hand_back()
 
-    def _jump(self, crowd: Crowd, denoise: Denoise, allowed: NDArray[np.bool_] | bool = True) -> None:
-        """Euler's step, for each row at the next step where one of its positions jumps."""
-        due, row = crowd.plan.due, crowd.row_of_token
-        step = np.minimum.reduceat(due, crowd.starts)
-        moving = (step != NEVER) & allowed
+    def _jump(self, crowd: Crowd, denoise: Denoise, allowed: Bools | bool = True) -> Bools:
+        """Euler's step, for each row at the next step where one of its positions jumps. Say which moved."""
+        plan, row = crowd.plan, crowd.row_of_token
+        step = np.minimum.reduceat(plan.due, crowd.starts)
+        moving: Bools = (step != NEVER) & allowed
         (shown,) = moving[row].nonzero()  # the tokens of those rows
         if not len(shown):
-            return
-        (wanted,) = (due == step[row])[shown].nonzero()
-        places, tokens = shown[wanted], crowd.tokens
-        if len(shown) < len(due):
+            return moving
+        jumps, tokens = (plan.due == step[row])[shown], crowd.tokens
+        (wanted,) = (jumps | crowd.confident[row[shown]] if crowd.any_confident else jumps).nonzero()
+        if len(shown) < len(row):
             tokens = tokens.index_select(0, upload(shown, self.device))
-        logits = denoise(tokens, crowd.lengths[moving], (step / crowd.steps)[moving], wanted)
+        levels = self.schedule.level(step[moving] / crowd.steps[moving])
+        logits = denoise(tokens, crowd.lengths[moving], levels, wanted)
 
-        jumping = row[places]
-        numbers = crowd.plan.take(places, crowd.steps[jumping], self.source)
+        places, targets = shown[jumps], upload(shown[wanted], self.device)
+        jumping, back = row[places], plan.back[places]
+        if crowd.any_confident:
+            picks = by_confidence(crowd, logits, shown[wanted], places, step)
+            logits, targets = logits[picks], targets[picks]
+        numbers = plan.take(places, crowd.steps[jumping], self.source, self.schedule)
         drawn = draw(logits, numbers, crowd.temperatures[jumping], crowd.top_ps[jumping])
-        crowd.tokens.index_copy_(0, upload(places, self.device), drawn)
-        crowd.passes += moving
+        if crowd.any_corrector:
+            noisy = upload(noise(numbers, self.source, self.vocab), self.device)
+            drawn = torch.where(upload(back, self.device), noisy, drawn)
+            self._replan(crowd, places, step[jumping] + 1)
+        crowd.tokens.index_copy_(0, targets, drawn)
+        return moving
+
+    def _replan(self, crowd: Crowd, places: Ints, earliest: Ints) -> None:
+        rows = crowd.row_of_token[places]
+        for steps, strength in {(run.options.steps, run.options.corrector) for run in crowd.runs}:
+            if strength:
+                own = (crowd.steps[rows] == steps) & (crowd.correctors[rows] == strength)
+                corrector = corrector_for(self.schedule, steps, strength)
+                corrector.replan(crowd.plan, places[own], earliest[own], self.source)
+
+    def _no_network(self, tokens: Tensor, lengths: Ints, levels: Floats, wanted: Ints) -> Tensor:
+        return torch.zeros(len(wanted), self.vocab, device=self.device)
+
+
+def only_going_back(crowd: Crowd) -> Bools:
+    """The rows whose next step only draws from the source, and so needs no pass."""
+    due, _, back = crowd.plan
+    step, forth = (np.minimum.reduceat(each, crowd.starts) for each in (due, np.where(back, NEVER, due)))
+    return step < forth
+
+
+def by_confidence(crowd: Crowd, logits: Tensor, candidates: Ints, places: Ints, step: Ints) -> Tensor:
+    """For the jump planned at each of `places`, which of the candidates makes it."""
+    plan, device = crowd.plan, logits.device
+    rows, jump_rows = crowd.row_of_token[candidates], crowd.row_of_token[places]
+    shuffle = uniforms(fork(fork(plan.keys[candidates], SHUFFLE), step[rows]))
+    tokens = crowd.tokens[upload(candidates, device)]
+    order = surest_first(logits, tokens, rows, crowd.confident[rows], shuffle)
+    back = plan.back[places] & crowd.confident[jump_rows]
+    return order[upload(from_either_end(rows, jump_rows, back), device)]

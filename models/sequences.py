@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.floating[Any]]
+Bools = NDArray[np.bool_]
 
 
 def starts_of(lengths: Ints) -> Ints:
@@ -27,6 +28,13 @@ def positions_of(lengths: Ints) -> Ints:
     """Each item's place in its row: [2, 3] -> [0, 1, 0, 1, 2]."""
     starts = starts_of(lengths).repeat(lengths)
     return np.arange(len(starts)) - starts
+
+
+def ranks_of(values: Floats, lengths: Ints) -> Ints:
+    """Each value's rank in its row, from 0 for the least."""
+    ranks = np.empty(len(values), np.int64)
+    ranks[np.lexsort((values, rows_of(lengths)))] = positions_of(lengths)
+    return ranks
 
 
 def cut_by_length(lengths: Ints, tokens: int) -> Iterator[Ints]:

@@ -1,14 +1,34 @@
 """A network whose prediction at each position depends only on tokens of earlier stages.
 
-Position d has the stage d mod S, counted from either end. S = 1 sees nothing (factorized), and S ≥ length
-sees everything before it (autoregressive).
+Position d has the stage (d + offset) mod S, counted from either end. S = 1 sees nothing (factorized), S = 2
+is bipartite, S ≥ length sees everything before it (autoregressive), and between them lie blocks.
 """
+
+from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from jumpflow.models.layout import Layout
+from jumpflow.models.layout import Layout, Wanted
+from jumpflow.models.sequences import Ints
 from jumpflow.models.transformer import Size, Transformer
+
+Places = TypeVar("Places", Tensor, Ints)
+
+
+@dataclass(frozen=True)
+class Order:
+    stages: int
+    reverse: bool = False
+    offset: int = 0
+
+    def stage(self, position: Places, remaining: Places) -> Places:
+        return ((remaining if self.reverse else position) + self.offset) % self.stages
+
+    def passes(self, length: int) -> int:
+        """The stages that sampling a row goes through."""
+        return min(self.stages, length + self.offset)
 
 
 class StageNetwork(nn.Module):
@@ -17,29 +37,39 @@ class StageNetwork(nn.Module):
         size: Size,
         vocab: int,
         max_length: int,
-        stages: int,
-        reverse: bool = False,
+        order: Order,
         dropout: float = 0.0,
+        outputs: int | None = None,
     ) -> None:
         super().__init__()
-        self.stages, self.reverse, self.vocab = stages, reverse, vocab
-        self.transformer = Transformer(size, vocab, max_length, dropout)
-
-    def stage(self, layout: Layout) -> Tensor:
-        """Each token's stage."""
-        return (layout.remaining if self.reverse else layout.position) % self.stages
+        self.order, self.vocab = order, vocab
+        self.transformer = Transformer(size, vocab, max_length, dropout, outputs)
 
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
-        """Integers (tokens,), or one-hot rows that carry a gradient -> logits (tokens, vocab)."""
-        # A slot holds the token before it, which is of the stage before. Stage 0 has none, so its slots
-        # hold the start token: the token before them is of the last stage, or of another row.
-        stage, before = self.stage(layout), tokens.roll(-1 if self.reverse else 1, 0)
-        if tokens.is_floating_point():
-            slots = torch.cat([before * (stage > 0)[:, None], (stage == 0)[:, None]], 1)
-        else:
-            slots = before.masked_fill(stage == 0, self.vocab)
+        """Integers (tokens,), or one-hot rows that carry a gradient -> logits (tokens, outputs)."""
+        stage = self.order.stage(layout.position, layout.remaining)
         cells = layout.grid.spread(stage)[:, None]
         visible = cells[..., None, :] <= cells[..., None]
         if layout.visible is not None:
             visible &= layout.visible
-        return self.transformer.forward(slots, layout, visible)
+        return self.transformer.forward(self._slots(tokens, stage, layout), layout, visible)
+
+    def extend(self, tokens: Tensor, layout: Layout, now: Tensor, wanted: Wanted, cache: Tensor) -> Tensor:
+        """The logits of each row's stage `now`, whose tokens are `wanted`. `cache` has earlier stages."""
+        stage = self.order.stage(layout.position, layout.remaining)
+        visible = layout.grid.spread(stage)[:, None, None] <= now[:, None, None, None]
+        if layout.visible is not None:
+            visible &= layout.visible
+        return self.transformer.extend(self._slots(tokens, stage, layout), layout, visible, wanted, cache)
+
+    def _slots(self, tokens: Tensor, stage: Tensor, layout: Layout) -> Tensor:
+        """A slot holds the token before it, which is of the stage before.
+
+        It holds the start token instead where that token is of the last stage, or of another row.
+        """
+        reverse = self.order.reverse
+        before = tokens.roll(-1 if reverse else 1, 0)
+        start = (stage == 0) | ((layout.remaining if reverse else layout.position) == 0)
+        if tokens.is_floating_point():
+            return torch.cat([before * ~start[:, None], start[:, None]], 1)
+        return before.masked_fill(start, self.vocab)

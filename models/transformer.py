@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from jumpflow.models.layout import Layout, Wanted
+from jumpflow.models.layout import Grid, Layout, Wanted
 from jumpflow.models.operations import attend, dropout, norm, rotate, rotations, squared_relu
 
 
@@ -54,6 +54,19 @@ class Block(nn.Module):
             x, normed, turns = (each.index_select(0, wanted.index) for each in (x, normed, turns))
             grid = wanted.grid
             query = grid.spread(self._project(normed, for_query, turns[:, :1])).squeeze(2)
+        return self._update(x, grid, query, key, value, bias)
+
+    def extend(
+        self, x: Tensor, layout: Layout, turns: Tensor, bias: Tensor, wanted: Wanted, cache: Tensor
+    ) -> Tensor:
+        """(wanted, width) -> (wanted, width). Their keys and values join the others' in `cache`."""
+        heads = self._project(norm(x), self.query_key_value, turns)
+        key, value = layout.grid.spread(cache.index_copy_(0, wanted.index, heads[:, 1:])).unbind(2)
+        return self._update(x, wanted.grid, wanted.grid.spread(heads[:, 0]), key, value, bias)
+
+    def _update(
+        self, x: Tensor, grid: Grid, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None
+    ) -> Tensor:
         attended = attend(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), bias)
         x = self._add(x, grid.collect(attended.transpose(1, 2)), self.mix)
         return self._add(x, squared_relu(norm(x) @ self.expand), self.contract)
@@ -70,15 +83,18 @@ class Block(nn.Module):
 class Transformer(nn.Module):
     """Tokens to logits. There is one more input than `vocab`: the mask, or the start token."""
 
-    def __init__(self, size: Size, vocab: int, max_length: int, dropout: float = 0.0) -> None:
+    def __init__(
+        self, size: Size, vocab: int, max_length: int, dropout: float = 0.0, outputs: int | None = None
+    ) -> None:
         super().__init__()
+        outputs = outputs or vocab
         self.size, self.vocab, self.max_length, self.dropout = size, vocab, max_length, dropout
         self.embedding = nn.Parameter(torch.randn(vocab + 1, size.width))
         self.from_start = nn.Parameter(0.2 * torch.randn(max_length, size.width))
         self.from_end = nn.Parameter(0.2 * torch.randn(max_length, size.width))
         self.blocks = nn.ModuleList(Block(size, dropout) for _ in range(size.depth))
-        self.head = nn.Parameter(torch.randn(vocab, size.width) / math.sqrt(2 * size.width))
-        self.head_bias = nn.Parameter(torch.zeros(vocab))
+        self.head = nn.Parameter(torch.randn(outputs, size.width) / math.sqrt(2 * size.width))
+        self.head_bias = nn.Parameter(torch.zeros(outputs))
         self.turns = nn.Buffer(rotations(max_length, size.width // size.heads // 2), persistent=False)
         self.runtime: Callable[..., Tensor] | None = None  # a faster `forward`, for weights that are final
 
@@ -104,7 +120,7 @@ class Transformer(nn.Module):
         wanted: Wanted | None = None,
         context: Tensor | None = None,
     ) -> Tensor:
-        """Integers (tokens,), or one-hot rows that carry a gradient -> logits (tokens or wanted, vocab).
+        """Integers (tokens,), or one-hot rows that carry a gradient -> logits (tokens or wanted, outputs).
 
         `visible` says which keys each query may see, and broadcasts to (rows, 1, width, width).
         `context` (rows, width) is added to each of a row's tokens.
@@ -122,3 +138,21 @@ class Transformer(nn.Module):
         for block in body:
             x = block(x, layout, turns, bias)
         return F.linear(norm(last(x, layout, turns, bias, wanted)), self.head, self.head_bias)
+
+    def new_cache(self, tokens: int) -> Tensor:
+        """Room for each block's keys and values: (depth, tokens, 2, heads, head size)."""
+        size = self.size
+        return self.head.new_zeros(size.depth, tokens, 2, size.heads, size.width // size.heads)
+
+    def extend(
+        self, tokens: Tensor, layout: Layout, visible: Tensor, wanted: Wanted, cache: Tensor
+    ) -> Tensor:
+        """`forward`, computing only the wanted tokens. All others that they may see must be in `cache`."""
+        tokens, position, remaining = (
+            each[wanted.index] for each in (tokens, layout.position, layout.remaining)
+        )
+        x = self.embedding[tokens] + self.from_start[position] + self.from_end[remaining]
+        turns, bias = self.turns[position], torch.where(visible, 0.0, -math.inf)
+        for block, own in zip(self.blocks, cache, strict=True):
+            x = cast(Block, block).extend(x, layout, turns, bias, wanted, own)
+        return F.linear(norm(x), self.head, self.head_bias)

@@ -84,12 +84,12 @@ def create_app(service: Service) -> FastAPI:
 
     @app.post("/sample", **documented(SampleRequest, SampleReply, sample_example))
     async def sample(request: Request) -> Response:
-        """Generate sequences by discrete flow matching with Euler steps."""
+        """Generate sequences by discrete flow matching with Euler steps, or from the flow."""
         return await answer(request, SampleRequest, service.sample)
 
     @app.post("/loglik", **documented(LoglikRequest, LoglikReply, loglik_example))
     async def loglik(request: Request) -> Response:
-        """The exact log-likelihood under the flow, which is not the distribution that /sample draws from."""
+        """The flow's exact log-likelihood, or the denoiser's bound. The two are different distributions."""
         return await answer(request, LoglikRequest, service.loglik)
 
     @app.get("/models", response_model=ModelsReply)

@@ -106,8 +106,7 @@ class Engine:
         if failure is None:
             for job, piece in members:
                 if piece.done:
-                    job.collect(piece)
-                    job.started.remove(piece)
+                    job.finish(piece)
         elif len(members) == 1:
             members[0][0].error = failure
         else:

@@ -2,6 +2,7 @@
 
 import math
 
+from jumpflow.models.bound import Estimate
 from jumpflow.models.errors import InputError
 from jumpflow.models.model import Model, bits_per_token
 from jumpflow.models.sequences import Floats, Sequences
@@ -21,6 +22,9 @@ def unscored(code: str, message: str) -> Score:
     return {"loglik": None, "error": {"code": code, "message": message}}
 
 
+OVERFLOW = unscored("not_finite", "the model overflows on this sequence")
+
+
 def scores(
     model: Model, data: Sequences, terms: Floats, errors: dict[int, InputError], per_token: bool
 ) -> list[Score]:
@@ -31,11 +35,29 @@ def scores(
     items: list[Score] = [
         {"loglik": loglik, "length": length, "bits_per_token": bits, "percentile": percentile}
         if math.isfinite(loglik)
-        else unscored("not_finite", "the model overflows on this sequence")
+        else OVERFLOW
         for loglik, length, bits, percentile in zip(*columns, strict=True)
     ]
     if per_token:
         add_terms(items, model, data, terms)
+    return among(items, errors)
+
+
+def bounds(model: Model, estimate: Estimate, errors: dict[int, InputError]) -> list[Score]:
+    lengths = estimate.data.lengths
+    logliks = estimate.means + model.lengths.log_prob(lengths)
+    columns = logliks, lengths, bits_per_token(logliks, lengths), estimate.standard_errors
+    items: list[Score] = [
+        {"loglik": loglik, "length": length, "bits_per_token": bits, "stderr": stderr}
+        if math.isfinite(loglik)
+        else OVERFLOW
+        for loglik, length, bits, stderr in zip(*(column.tolist() for column in columns), strict=True)
+    ]
+    return among(items, errors)
+
+
+def among(items: list[Score], errors: dict[int, InputError]) -> list[Score]:
+    """The scores, with the errors back in their places."""
     scored = iter(items)
     return [
         unscored(errors[index].code, errors[index].message) if index in errors else next(scored)

@@ -51,6 +51,13 @@ class Job:
     def ended(self) -> bool:
         return self.cancelled or self.error is not None or (self.exhausted and not self.started)
 
+    def finish(self, piece: Piece) -> None:
+        self.started.remove(piece)
+        try:
+            self.collect(piece)
+        except Exception as error:
+            self.error = error
+
     def pieces(self) -> Iterator[Piece]:
         yield from self.started.copy()
         try:

@@ -1,68 +1,37 @@
 """A model made ready to serve, and the jobs that it gives the engine."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 
+from jumpflow.models.bound import Estimate
 from jumpflow.models.denoiser import Denoiser
 from jumpflow.models.devices import has_bfloat16
-from jumpflow.models.flow import Flow
+from jumpflow.models.flow_sampler import FlowSampler
 from jumpflow.models.graphs import Bucketed
 from jumpflow.models.model import Model
 from jumpflow.models.plan import expected_passes
 from jumpflow.models.randomness import Keys, sample_keys, uniforms
-from jumpflow.models.runs import Options, Run
+from jumpflow.models.runs import Options, cut_into_runs
 from jumpflow.models.runtime import accelerate
-from jumpflow.models.sampler import Sampler, cut_into_runs
+from jumpflow.models.sampler import Sampler
 from jumpflow.models.sequences import Floats, Ints, Sequences, cut_by_length
 from jumpflow.schemas import ModelInfo
+from jumpflow.service.jobs import Drawn, Scoring, bound, score
 from jumpflow.service.scheduler import Job, Lane
 from jumpflow.service.settings import Settings
 
 PIECES_IN_A_PASS = 2  # a large request is cut so that a pass has room for others beside it
+MOST_CACHED = 8  # token budgets, in the key-value caches of one pass
 
 
 def token_budget(token_cost: int, device: torch.device) -> int:
     """Enough tokens for a pass to run at full speed, and few enough for it to end soon."""
     multiplications, least, most = (4e9, 256, 1024) if device.type == "cpu" else (3e12, 4096, 32_768)
     return int(np.clip(multiplications / token_cost, least, most))
-
-
-@dataclass(eq=False)
-class Scoring:
-    """Some sequences that one pass of the flow scores."""
-
-    rows: Ints
-    batch: Sequences
-    terms: Floats | None = None
-
-    @property
-    def done(self) -> bool:
-        return self.terms is not None
-
-    @property
-    def footprint(self) -> tuple[int, int, int]:
-        return len(self.batch.tokens), len(self.rows), int(self.batch.lengths[0])  # the longest comes first
-
-
-def score(flow: Flow, pieces: Sequence[Scoring]) -> None:
-    tokens, lengths = zip(*((piece.batch.tokens, piece.batch.lengths) for piece in pieces), strict=True)
-    terms, start = flow.token_logliks(Sequences(np.concatenate(tokens), np.concatenate(lengths))), 0
-    for piece, own in zip(pieces, tokens, strict=True):
-        piece.terms = terms[start : (start := start + len(own))]
-
-
-@dataclass
-class Drawn:
-    samples: Sequences
-    passes: int = 0
-
-    def collect(self, run: Run) -> None:
-        run.write(self.samples)
-        self.passes += run.passes
 
 
 def fastest_sampler(denoiser: Denoiser, precision: str, threads: int, compiled: bool = False) -> Sampler:
@@ -80,24 +49,42 @@ class Served:
         self.model, self.device = model, device
         default = "bfloat16" if device.type == "cuda" and has_bfloat16(device) else "float32"
         self.precision = default if settings.precision == "auto" else settings.precision
+
+        def lane(kind: str, cost: int, advance: Callable[[Sequence[Any]], None], factor: int = 1) -> Lane:
+            budget = settings.batch_tokens or token_budget(cost, device)
+            return Lane(model.name, kind, cost // factor, budget * factor, advance)
+
         if denoiser := model.denoiser:
             self.sampler = fastest_sampler(denoiser, self.precision, threads, settings.compile)
-            cost = denoiser.transformer.cost
-            budget = settings.batch_tokens or token_budget(cost, device)
-            self.sampling = Lane(model.name, "sample", cost, budget, self.sampler.advance)
+            self.sampling = lane("sample", denoiser.transformer.cost, self.sampler.advance)
+            self.bounding = lane("elbo", denoiser.transformer.cost, partial(bound, self.sampler, model.steps))
         if flow := model.flow:
             if device.type == "cpu":
                 accelerate(flow, threads)
-            budget = settings.batch_tokens or token_budget(flow.cost, device)
-            self.scoring = Lane(model.name, "loglik", flow.cost, budget, partial(score, flow))
+            self.scoring = lane("loglik", flow.cost, partial(score, flow))
+            # A pass computes only one stage of the tokens that it holds, so it may hold more of them.
+            self.flow_sampler, factor = FlowSampler(flow), min(flow.base.order.stages, MOST_CACHED)
+            self.flow_sampling = lane("flow", flow.base.transformer.cost, self.flow_sampler.advance, factor)
 
-    def sample_job(self, keys: Keys, lengths: Ints, options: Options) -> tuple[Job, Drawn]:
+    def sample_job(self, method: str, keys: Keys, lengths: Ints, options: Options) -> tuple[Job, Drawn]:
         """The job, and where its results will be."""
         size = int(lengths.sum())
-        drawn = Drawn(Sequences(np.empty(size, np.int64), lengths))
-        tokens = size * expected_passes(size / len(lengths), options.steps, self.sampler.source)
-        runs = cut_into_runs(keys, lengths, options, self.sampling.budget // PIECES_IN_A_PASS)
-        return Job(self.sampling, tokens, runs, drawn.collect), drawn
+        drawn, length = Drawn(Sequences(np.empty(size, np.int64), lengths)), size / len(lengths)
+        passes: float
+        if method == "flow":
+            lane, passes = self.flow_sampling, self.flow_sampler.passes(round(length))
+        else:
+            lane = self.sampling
+            passes = expected_passes(length, options.steps, self.sampler.source, options.corrector)
+        runs = cut_into_runs(keys, lengths, options, lane.budget // PIECES_IN_A_PASS)
+        return Job(lane, size * passes, runs, drawn.collect), drawn
+
+    def bound_job(self, estimate: Estimate) -> Job:
+        pieces = (Scoring(*part) for part in estimate.parts(self.bounding.budget // PIECES_IN_A_PASS))
+        tokens = len(estimate.data.tokens) * estimate.draws
+        return Job(
+            self.bounding, tokens, pieces, lambda piece: estimate.record(piece.rows, piece.batch, piece.terms)
+        )
 
     def score_job(self, data: Sequences) -> tuple[Job, Floats]:
         """The job, and where each token's term will be."""
@@ -107,9 +94,8 @@ class Served:
             terms[data.places(piece.rows)] = piece.terms
 
         cuts = cut_by_length(data.lengths, self.scoring.budget // PIECES_IN_A_PASS)
-        return Job(
-            self.scoring, len(terms), (Scoring(rows, data.take(rows)) for rows in cuts), collect
-        ), terms
+        pieces = (Scoring(rows, data.take(rows)) for rows in cuts)
+        return Job(self.scoring, len(terms), pieces, collect), terms
 
     def warm(self) -> None:
         """Run each network, so that the first request pays for no setting up."""
@@ -129,9 +115,12 @@ class Served:
             "revision": model.revision,
             "max_length": model.max_length,
             "labels": [],
-            "methods": ["dfm"] * bool(model.denoiser) + ["flow"] * bool(model.flow),
+            "methods": ["dfm"] * bool(model.denoiser)
+            + ["flow"] * bool(model.flow)
+            + ["elbo"] * bool(model.denoiser),
             "vocabulary": list(model.tokenizer.vocabulary),
             "source": model.denoiser.source if model.denoiser else None,
+            "schedule": model.denoiser.schedule.name if model.denoiser else None,
             "steps": model.steps,
             "device": str(self.device),
             "precision": self.precision,

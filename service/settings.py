@@ -15,6 +15,7 @@ class Limits:
     max_sequences: int = 10_000
     max_tokens: int = 5_000_000
     max_body_bytes: int = 8 * 2**20
+    max_draws: int = 16_384
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,13 @@ import torch
 import uvicorn
 
 from jumpflow.models.denoiser import Denoiser
-from jumpflow.models.flow import Flow, Layer
+from jumpflow.models.flow import Flow
+from jumpflow.models.layers import LAYERS
 from jumpflow.models.lengths import LengthLaw
 from jumpflow.models.model import Model
+from jumpflow.models.schedules import LINEAR
 from jumpflow.models.sequences import Sequences
-from jumpflow.models.stages import StageNetwork
+from jumpflow.models.stages import Order, StageNetwork
 from jumpflow.models.tokenizer import Tokenizer
 from jumpflow.models.transformer import Size
 from jumpflow.service.server import configure
@@ -31,6 +33,7 @@ from jumpflow.service.settings import Settings
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")
 TINY = Size(width=16, depth=2, heads=2)
+FORWARD, BACKWARD = Order(99), Order(99, reverse=True)
 
 
 def scrambled(network, seed=0):
@@ -41,13 +44,16 @@ def scrambled(network, seed=0):
     return network.eval().requires_grad_(False)
 
 
-def random_denoiser(source="mask", vocab=3, max_length=8):
-    return scrambled(Denoiser(TINY, vocab, max_length, source))
+def random_denoiser(source="mask", vocab=3, max_length=8, schedule=LINEAR):
+    return scrambled(Denoiser(TINY, vocab, max_length, source, schedule=schedule))
 
 
-def random_flow(vocab=3, max_length=8, directions=(False, True), base_stages=None):
-    layers = [Layer(StageNetwork(TINY, vocab, max_length, max_length, reverse)) for reverse in directions]
-    return scrambled(Flow(StageNetwork(TINY, vocab, max_length, base_stages or max_length), layers))
+def random_flow(vocab=3, max_length=8, layers=(("shift", FORWARD), ("shift", BACKWARD)), base=FORWARD):
+    def network(order, outputs=None):
+        return StageNetwork(TINY, vocab, max_length, order, outputs=outputs)
+
+    stack = [LAYERS[kind](network(order, LAYERS[kind].outputs(vocab))) for kind, order in layers]
+    return scrambled(Flow(network(base), stack))
 
 
 def random_model(name="toy", letters="abc", max_length=8, source="mask", denoiser=True, flow=True):

@@ -9,11 +9,19 @@ import torch
 
 from jumpflow.models import checkpoint
 from jumpflow.models.errors import InputError
-from tests.support import random_flow, random_model
+from jumpflow.models.schedules import COSINE
+from jumpflow.models.stages import Order
+from tests.support import random_denoiser, random_flow, random_model
 
 
 def weights_of(model):
     return checkpoint.networks(model.denoiser, model.flow).state_dict()
+
+
+def shapes_of(model):
+    denoiser, flow = model.denoiser, model.flow
+    of_flow = flow and ([each.order for each in flow.networks], [type(layer) for layer in flow.layers])
+    return denoiser and (denoiser.source, denoiser.schedule), of_flow
 
 
 @pytest.fixture
@@ -28,7 +36,12 @@ def path(tmp_path):
         random_model(letters='é"\\😀'),
         random_model(source="uniform", flow=False),
         random_model(denoiser=False),
-        replace(random_model(), flow=random_flow(directions=(), base_stages=1)),
+        replace(random_model(), flow=random_flow(layers=(), base=Order(1))),
+        replace(
+            random_model(),
+            denoiser=random_denoiser(schedule=COSINE),
+            flow=random_flow(layers=[("affine", Order(2, True, 1)), ("rank", Order(8))], base=Order(3)),
+        ),
     ],
 )
 def test_every_architecture_round_trips(model, path):
@@ -40,6 +53,7 @@ def test_every_architecture_round_trips(model, path):
         model.tokenizer,
         model.validation_bits,
     )
+    assert shapes_of(loaded) == shapes_of(model)
     assert np.array_equal(loaded.lengths.probabilities, model.lengths.probabilities)
 
 

@@ -27,6 +27,7 @@ def folder(tmp_path, monkeypatch):
 
 def test_sample_prints_what_the_server_replies(jumpflow, folder, client):
     fields = {"model": "toy", "n": 9, "steps": 3, "seed": 4, "length": 5, "temperature": 0.5, "top_p": 0.9}
+    fields |= {"method": "dfm", "corrector": 1.5, "order": "confidence"}
     assert {*fields, "loglik"} == set(SampleRequest.model_fields)
     flags = [part for name, value in fields.items() for part in (f"--{name.replace('_', '-')}", value)]
     printed = [
@@ -75,6 +76,15 @@ def test_score_keeps_every_row_and_agrees_with_eval(jumpflow, folder):
         ("train data.txt --out toy.safetensors --minutes nan", "--minutes"),
         ("train data.txt --out toy.safetensors --only denoiser --layers 1", "--layers"),
         ("train data.txt --out toy.safetensors --only flow --source uniform", "--source"),
+        ("train data.txt --out toy.safetensors --only flow --loss generalized-kl", "--loss"),
+        ("train data.txt --out toy.safetensors --only flow --denoiser-share 0.7", "--denoiser-share"),
+        ("train data.txt --out toy.safetensors --stages 4", "--base blocks"),
+        ("train data.txt --out toy.safetensors --layers 0 --scale", "--layers 0"),
+        ("train data.txt --out toy.safetensors --rank --scale", "need straight-through"),
+        ("train data.txt --out toy.safetensors --rank --fitting both", "no gradient"),
+        ("train data.txt --out toy.safetensors --temperature 0", "--temperature"),
+        ("eval toy.safetensors data.txt --plot data.txt", ".png"),
+        ("eval toy.safetensors data.txt --train missing.txt", "cannot read missing.txt"),
         ("sample missing.safetensors", "cannot read missing.safetensors"),
         ("sample data.txt", "data.txt is not a whole .safetensors file"),
         ("sample toy.safetensors --top-p 0", "top_p"),
@@ -106,7 +116,14 @@ def test_asking_for_a_missing_gpu_is_an_error(jumpflow):
 
 @pytest.mark.parametrize(
     ("flags", "denoiser", "layers"),
-    [("--only denoiser", True, None), ("--only flow --layers 0", False, 0), ("--layers 2", True, 2)],
+    [
+        ("--only denoiser", True, None),
+        ("--only flow --layers 0", False, 0),
+        ("--layers 2", True, 2),
+        ("--only denoiser --source uniform --schedule cosine --loss generalized-kl", True, None),
+        ("--only flow --base blocks --stages 2 --layers 3 --rank", False, 3),
+        ("--only flow --flow bipartite --layers 4 --scale --gumbel --fitting straight-through", False, 4),
+    ],
 )
 def test_the_least_data_and_time_still_give_the_networks_asked_for(jumpflow, folder, flags, denoiser, layers):
     assert not jumpflow(
@@ -115,6 +132,17 @@ def test_the_least_data_and_time_still_give_the_networks_asked_for(jumpflow, fol
     model = checkpoint.load(folder / "m.safetensors")
     assert (model.denoiser is not None, model.flow and len(model.flow.layers)) == (denoiser, layers)
     assert not jumpflow("eval", "m.safetensors", "data.txt").status
+
+
+def test_eval_counts_distinct_and_new_samples_and_plots_quality(jumpflow, folder):
+    texts = jumpflow("sample", "toy.safetensors", "-n", 200, "--seed", 0).out.split()
+    (folder / "train.txt").write_text("\n".join(texts[:50]))
+    flags = "--train", "train.txt", "--samples", 200, "--plot", "quality.png", "--json"
+    figures = json.loads(jumpflow("eval", "toy.safetensors", "data.txt", *flags).out)
+    assert figures["uniqueness"] == len(set(texts)) / 200 < 1
+    assert figures["novelty"] == len(set(texts) - set(texts[:50])) / len(set(texts))
+    assert [point["steps"] for point in figures["quality_by_steps"]] == [2**power for power in range(11)]
+    assert (folder / "quality.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_help_imports_no_torch():

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import statistics
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -37,14 +38,32 @@ def test_a_body_is_json_whatever_its_content_type(client, body):
     assert len(client.post("/sample", content=body, headers=headers).json()["samples"]) == 1
 
 
-OPTIONS = {"steps": 1, "length": 8, "temperature": 0, "top_p": 0.5, "loglik": True, "seed": 2**64 - 1}
+OPTIONS = {
+    "steps": 1,
+    "length": 8,
+    "temperature": 0,
+    "top_p": 0.5,
+    "loglik": True,
+    "seed": 2**64 - 1,
+    "method": "flow",
+    "corrector": 2.5,
+    "order": "confidence",
+}
 
 
 @pytest.mark.parametrize("n", [1, 3])
 @pytest.mark.parametrize("model", ["toy", "noisy"])
-def test_every_pair_of_options_works(client, model, n):
+def test_every_pair_of_options_works_or_is_refused_by_name(client, model, n):
     for pair in itertools.combinations(OPTIONS.items(), 2):
-        samples = post(client, "/sample", model=model, n=n, **dict(pair))["samples"]
+        body = dict(pair)
+        unfit = (
+            {"steps", "corrector", "order"} if "method" in body else {"order"} if model == "noisy" else set()
+        )
+        if refused := unfit & set(body):
+            error = client.post("/sample", json={"model": model, "n": n, **body}).json()["error"]
+            assert error["message"].startswith(f"{refused.pop()}: ")
+            continue
+        samples = post(client, "/sample", model=model, n=n, **body)["samples"]
         assert len(samples) == n
         assert all(
             set(each["text"]) <= set("abc") and len(each["text"]) == each["length"] for each in samples
@@ -66,6 +85,8 @@ def test_a_seed_gives_the_same_reply_alone_and_in_a_crowd(client, model):
         {"model": model, "seed": i, "n": 1 + i**3 % 50, "steps": 1 + 3 * i, "top_p": 1 - i % 2 / 4}
         for i in range(24)
     ]
+    bodies += [{"model": model, "seed": i, "n": i, "method": "flow"} for i in range(1, 9)]
+    bodies += [{"model": model, "seed": i, "n": i, "corrector": i / 2} for i in range(1, 5)]
     alone = [post(client, "/sample", **body) for body in bodies]
     with ThreadPoolExecutor(24) as pool:
         assert list(pool.map(lambda body: post(client, "/sample", **body), bodies)) == alone
@@ -90,6 +111,29 @@ def test_served_probabilities_sum_to_one(client):
     reply = post(client, "/loglik", sequences=texts)
     assert reply["exact"] is True
     assert sum(math.exp(each["loglik"]) for each in reply["results"]) == pytest.approx(1, abs=1e-4)
+
+
+def test_the_flows_samples_follow_loglik(client):
+    reply = post(client, "/sample", model="toy", method="flow", n=10_000, seed=0)
+    draws = [each["text"] for each in reply["samples"]]
+    texts = sorted(set(draws))
+    scores = post(client, "/loglik", sequences=texts)["results"]
+    assert_follows(draws, {text: math.exp(each["loglik"]) for text, each in zip(texts, scores, strict=True)})
+    assert (reply["steps"], reply["usage"]["passes"]) == (None, 3 * reply["usage"]["tokens"])
+
+
+@pytest.mark.parametrize(("model", "steps"), [("sampler", None), ("noisy", 64)])
+def test_the_bound_is_not_exact_and_has_an_honest_standard_error(client, model, steps):
+    body = {"model": model, "method": "elbo", "sequences": ["!", *["abca"] * 300]}
+    reply = post(client, "/loglik", **body)
+    bad, *results = reply["results"]
+    assert (reply["exact"], reply["draws"], reply["steps"], bad["loglik"]) == (False, 64, steps, None)
+    again = post(client, "/loglik", **body, seed=reply["seed"])["results"][1:]
+    assert [each["loglik"] for each in again] == pytest.approx([each["loglik"] for each in results], abs=1e-3)
+
+    results = post(client, "/loglik", **body, seed=0)["results"][1:]
+    claimed = statistics.fmean(each["stderr"] ** 2 for each in results) ** 0.5
+    assert statistics.stdev(each["loglik"] for each in results) == pytest.approx(claimed, rel=0.2)
 
 
 def test_a_scores_figures_agree(client):
@@ -118,6 +162,9 @@ def test_composed_and_decomposed_accents_score_alike(client):
         "results"
     ]
     assert composed["loglik"] == pytest.approx(decomposed["loglik"])
+
+
+ELBO = b'{"sequences": ["a"], "method": "elbo", %s}'
 
 
 @pytest.mark.parametrize(
@@ -150,6 +197,15 @@ def test_composed_and_decomposed_accents_score_alike(client):
         ("/loglik", b"{}", 422, "invalid_request", "sequences"),
         ("/loglik", b'{"sequences": ["a", NaN]}', 422, "invalid_request", "sequences.1"),
         ("/loglik", b'{"model": "sampler", "sequences": ["a"]}', 422, "no_flow", "sampler"),
+        ("/sample", b'{"model": "sampler", "method": "flow"}', 422, "no_flow", '"dfm"'),
+        ("/sample", b'{"method": "elbo"}', 422, "invalid_request", "method: "),
+        ("/sample", b'{"corrector": -1}', 422, "invalid_request", "corrector: "),
+        ("/loglik", b'{"sequences": [], "draws": 9}', 422, "invalid_request", "draws: does not apply"),
+        ("/loglik", b'{"sequences": [], "seed": 0}', 422, "invalid_request", "seed: does not apply"),
+        ("/loglik", ELBO % b'"per_token": true', 422, "invalid_request", "per_token: does not apply"),
+        ("/loglik", ELBO % b'"draws": 1', 422, "invalid_request", "draws: "),
+        ("/loglik", ELBO % b'"draws": 16385', 422, "invalid_request", "draws: must be at most 16384"),
+        ("/loglik", ELBO % b'"model": "scorer"', 422, "no_denoiser", "scorer"),
         ("/nowhere", b"{}", 404, "not_found", "/docs"),
         ("/models", b"{}", 405, "method_not_allowed", "/docs"),
     ],
@@ -163,9 +219,11 @@ def test_a_bad_request_gets_the_contracts_error(client, route, body, status, cod
 
 def test_sizes_are_refused_just_past_their_limits():
     with running(service_of(limits=Limits(max_sequences=2, max_tokens=8, max_body_bytes=60))) as client:
+        bound = {"sequences": ["aa"], "method": "elbo"}
         for route, fits, too_large, limit in [
             ("/loglik", {"sequences": ["a"] * 2}, {"sequences": ["a"] * 3}, 2),
             ("/loglik", {"sequences": ["aaaa"] * 2}, {"sequences": ["aaaa", "aaaaa"]}, 8),
+            ("/loglik", bound | {"draws": 4}, bound | {"draws": 5}, 8),
             ("/sample", {"n": 2, "length": 4}, {"n": 3, "length": 3}, 8),
         ]:
             post(client, route, **fits)
@@ -180,7 +238,11 @@ def test_models_says_what_each_can_do(client):
     reply = client.get("/models").json()
     toy, _, sampler, scorer = reply["models"]
     assert toy.items() >= {"name": "toy", "max_length": 8, "labels": [], "precision": "float32"}.items()
-    assert (toy["methods"], sampler["methods"], scorer["methods"]) == (["dfm", "flow"], ["dfm"], ["flow"])
+    assert (toy["methods"], sampler["methods"], scorer["methods"]) == (
+        ["dfm", "flow", "elbo"],
+        ["dfm", "elbo"],
+        ["flow"],
+    )
     assert reply["limits"]["max_samples"] == 10_000
 
 

@@ -9,10 +9,11 @@ from jumpflow.models.graphs import Bucketed
 from jumpflow.models.openings import OpeningBook
 from jumpflow.models.plan import expected_passes
 from jumpflow.models.randomness import fork, sample_keys, uniforms
-from jumpflow.models.runs import Options
-from jumpflow.models.sampler import Sampler, cut_into_runs
+from jumpflow.models.runs import Options, cut_into_runs
+from jumpflow.models.sampler import Sampler
+from jumpflow.models.schedules import SCHEDULES
 from jumpflow.service.served import fastest_sampler
-from tests.euler import arbitrary_denoiser, euler_law
+from tests.euler import LEVELS, arbitrary_denoiser, confidence_law, euler_law
 from tests.support import CPU, all_rows, assert_follows, random_denoiser, unpack
 
 SOURCES = ["mask", "uniform"]
@@ -35,6 +36,66 @@ def test_frequencies_match_plain_euler_under_an_arbitrary_denoiser(source, book_
     draws = sample(Sampler(denoise, source, 3, CPU, book), [3, 2] * 40_000, steps)
     assert_follows(draws[::2], euler_law(denoise, source, 3, 3, steps))
     assert_follows(draws[1::2], euler_law(denoise, source, 3, 2, steps))
+
+
+@pytest.mark.parametrize(("steps", "corrector"), [(5, 0), (1, 3), (5, 0.8), (6, 40)])
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("source", SOURCES)
+def test_frequencies_match_plain_euler_for_any_schedule_and_corrector(source, schedule, steps, corrector):
+    denoise = arbitrary_denoiser(2, timed=source == "uniform")
+    book = OpeningBook(denoise, 2, 3, 2, CPU) if source == "mask" else None
+    sampler = Sampler(denoise, source, 2, CPU, book, SCHEDULES[schedule])
+    draws = sample(sampler, [3] * 40_000, steps, corrector=corrector)
+    assert_follows(draws, euler_law(denoise, source, 2, 3, steps, schedule=schedule, corrector=corrector))
+
+
+@pytest.mark.parametrize("corrector", [0, 2, 50])
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("source", SOURCES)
+def test_the_corrector_keeps_the_paths_marginals(source, schedule, corrector):
+    """With one clean token, 0, the share of rows that show it must be the path's at every step."""
+    level, steps = LEVELS[schedule], 8
+    forth, back = SCHEDULES[schedule].jump_chances(steps, corrector)
+    shown = by_chance = 0 if source == "mask" else 1 / 3
+    for step in range(steps):
+        shown = forth[step] + back[step] * by_chance + (1 - forth[step] - back[step]) * shown
+        clean = level((step + 1) / steps)
+        assert shown == pytest.approx(clean + (1 - clean) * by_chance)
+    assert (forth + back <= 1 + 1e-12).all() and back.any() == bool(corrector)
+
+
+def test_steps_that_only_go_back_to_noise_take_no_pass():
+    """One token is drawn once more than it is sent back, and goes back about c/2 times."""
+    (run,) = cut_into_runs(sample_keys(0, 4000), np.full(4000, 1), Options(2000, corrector=6), 10**6)
+    while not run.done:
+        flat("mask").advance([run])
+    assert run.passes / 4000 == pytest.approx(1 + 6 / 2, rel=0.03)
+
+
+@pytest.mark.parametrize(("steps", "corrector"), [(1, 0), (2, 0), (5, 0), (5, 1.5)])
+def test_confidence_order_reveals_the_surest_positions_first(steps, corrector):
+    denoise = arbitrary_denoiser(2, timed=False)
+    sampler = Sampler(denoise, "mask", 2, CPU, OpeningBook(denoise, 2, 4, 2, CPU))
+    draws = sample(sampler, [4] * 30_000, steps, corrector=corrector, by_confidence=True)
+    assert_follows(draws, confidence_law(denoise, 2, 4, steps, corrector))
+    if steps > 1:
+        with pytest.raises(AssertionError):
+            assert_follows(draws, euler_law(denoise, "mask", 2, 4, steps, corrector=corrector))
+
+
+def test_runs_of_any_options_share_a_pass_unchanged():
+    sampler, lengths = Sampler.of(random_denoiser()), np.arange(8, 0, -1)
+    mixed = [
+        Options(steps, corrector=corrector, by_confidence=confident)
+        for steps in (3, 20)
+        for corrector in (0, 1, 4)
+        for confident in (False, True)
+    ]
+    runs = [next(cut_into_runs(sample_keys(0, 8), lengths, options, 99)) for options in mixed]
+    while running := [run for run in runs if not run.done]:
+        sampler.advance(running)
+    alone = [sampler.sample(sample_keys(0, 8), lengths, options, 1).tokens.tolist() for options in mixed]
+    assert [run.tokens.tolist() for run in runs] == alone
 
 
 @pytest.mark.parametrize("source", SOURCES)

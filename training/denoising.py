@@ -1,7 +1,9 @@
 """Training the denoiser: corrupt the data along the path, and predict it back."""
 
 from collections.abc import Generator
+from dataclasses import dataclass
 from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -11,45 +13,82 @@ from torch.nn import functional as F
 from jumpflow.models.denoiser import Denoiser, Source
 from jumpflow.models.devices import has_bfloat16
 from jumpflow.models.layout import upload
-from jumpflow.models.sequences import Floats, Ints, Sequences, rows_of
+from jumpflow.models.schedules import LINEAR, SCHEDULES, Schedule, ScheduleName
+from jumpflow.models.sequences import Floats, Ints, Sequences, ranks_of, rows_of
 from jumpflow.training.fit import Session, fit
 from jumpflow.training.recipe import choose_recipe
 
+LossName = Literal["cross-entropy", "generalized-kl"]
+
 EPOCHS = 60  # each corruption of a row is a new example, so the denoiser overfits far later than the flow
+LATEST = 1 - 1e-3  # the rate has no bound at t = 1
+
+
+@dataclass(frozen=True)
+class DenoiserChoices:
+    source: Source = "mask"
+    schedule: ScheduleName = "linear"
+    loss: LossName = "cross-entropy"
+
+
+class Corrupted(NamedTuple):
+    tokens: Ints
+    levels: Floats  # of each row
+    wanted: Ints  # the places to predict
+    rates: Floats  # of each row: its weight in the generalized KL
 
 
 def corrupt(
-    batch: Sequences, source: Source, vocab: int, rng: np.random.Generator
-) -> tuple[Ints, Floats, Ints]:
-    """Each row at a uniform time: the noisy tokens, the times, and the places to predict."""
-    chances, row = rng.random(len(batch.tokens)), rows_of(batch.lengths)
+    batch: Sequences, source: Source, schedule: Schedule, vocab: int, rng: np.random.Generator
+) -> Corrupted:
+    """Each row at a uniform time."""
+    lengths, row = batch.lengths, rows_of(batch.lengths)
+    chances, times = rng.random(len(row)), rng.random(len(batch))
     if source == "mask":
-        # The time is that at which one of the row's own tokens appears, so no row is left wholly clean.
-        times = chances[batch.starts + rng.integers(batch.lengths)]
-        hidden = chances >= times[row]
-        return np.where(hidden, vocab, batch.tokens), times, np.flatnonzero(hidden)
-    times = rng.random(len(batch)) * (1 - 1e-6)  # still short of 1 in float32
-    noise = rng.integers(vocab, size=len(row))
-    return np.where(chances >= times[row], noise, batch.tokens), times, np.arange(len(row))
+        # The number hidden is rounded up, so that no row is left wholly clean with nothing to teach.
+        counts = np.maximum(1, np.ceil(lengths * (1 - schedule.level(times))))
+        hidden, shares = ranks_of(chances, lengths) < counts[row], counts / lengths
+        return Corrupted(
+            np.where(hidden, vocab, batch.tokens), 1 - shares, np.flatnonzero(hidden), 1 / shares
+        )
+    levels = schedule.level(times := LATEST * times)
+    noisy = np.where(chances < levels[row], batch.tokens, rng.integers(vocab, size=len(row)))
+    return Corrupted(noisy, levels, np.arange(len(row)), schedule.rate(times))
 
 
-def denoising_loss(denoiser: Denoiser, batch: Sequences, rng: np.random.Generator) -> tuple[Tensor, int]:
-    device = denoiser.transformer.head.device
-    noisy, times, wanted = corrupt(batch, denoiser.source, denoiser.vocab, rng)
-    with torch.autocast(
-        "cuda", torch.bfloat16, enabled=denoiser.training and device.type == "cuda" and has_bfloat16(device)
-    ):
-        logits = denoiser.packed(upload(noisy, device), batch.lengths, times, wanted)
-    return F.cross_entropy(logits, upload(batch.tokens[wanted], device), reduction="sum"), len(wanted)
+def generalized_kl(logits: Tensor, clean: Tensor, noisy: Tensor, rates: Tensor) -> Tensor:
+    """Each token's divergence between its velocity and one that knows the clean token (Shaul et al. 2024)."""
+    log_probabilities = F.pad(logits.log_softmax(-1), (0, 1), value=-torch.inf)  # the mask is never predicted
+    of_clean, of_noisy = log_probabilities.gather(1, torch.stack([clean, noisy], 1)).unbind(1)
+    return -rates * (of_noisy.exp() + torch.where(noisy == clean, -1, of_clean))
+
+
+def denoising_loss(
+    denoiser: Denoiser, batch: Sequences, rng: np.random.Generator, name: LossName = "cross-entropy"
+) -> tuple[Tensor, int]:
+    """Validation is always by cross-entropy, which is far less noisy."""
+    device, by_kl = denoiser.transformer.head.device, name == "generalized-kl" and denoiser.training
+    # Under the mask source the divergence is the same for every schedule, and `rates` are the linear one's.
+    schedule = LINEAR if by_kl and denoiser.source == "mask" else denoiser.schedule
+    noisy, levels, wanted, rates = corrupt(batch, denoiser.source, schedule, denoiser.vocab, rng)
+    narrow = denoiser.training and device.type == "cuda" and has_bfloat16(device)
+    with torch.autocast("cuda", torch.bfloat16, enabled=narrow):
+        logits = denoiser.packed(upload(noisy, device), batch.lengths, levels, wanted)
+    clean = upload(batch.tokens[wanted], device)
+    if not by_kl:
+        return F.cross_entropy(logits, clean, reduction="sum"), len(wanted)
+    weights = upload(rates.repeat(batch.lengths)[wanted], device).float()
+    return generalized_kl(logits, clean, upload(noisy[wanted], device), weights).sum(), len(wanted)
 
 
 def train_denoiser(
-    source: Source, operations: float, deadline: float, session: Session
+    choices: DenoiserChoices, operations: float, deadline: float, session: Session
 ) -> Generator[None, None, Denoiser]:
     corpus = session.corpus
     recipe = choose_recipe(corpus, operations, EPOCHS)
     session.progress.say(f"Denoiser: {recipe}")
-    denoiser = Denoiser(recipe.size, len(corpus.tokenizer), corpus.max_length, source, recipe.dropout)
-    loss = partial(denoising_loss, denoiser.to(session.device))
+    shape = recipe.size, len(corpus.tokenizer), corpus.max_length
+    denoiser = Denoiser(*shape, choices.source, recipe.dropout, SCHEDULES[choices.schedule])
+    loss = partial(denoising_loss, denoiser.to(session.device), name=choices.loss)
     yield from fit("denoiser", denoiser, loss, denoiser.transformer.cost, recipe, deadline, session)
     return denoiser

@@ -5,22 +5,21 @@ import time
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from jumpflow.models.flow import Flow, Layer
+from jumpflow.models.flow import Flow
+from jumpflow.models.layers import LAYERS, Layer
 from jumpflow.models.layout import Layout, upload
 from jumpflow.models.sequences import Sequences
-from jumpflow.models.stages import StageNetwork
+from jumpflow.models.stages import Order, StageNetwork
 from jumpflow.training.fit import Loss, Session, fit
+from jumpflow.training.flow_choices import TEMPERATURE, FlowChoices
 from jumpflow.training.recipe import Recipe, choose_recipe
 from jumpflow.training.straight_through import negative_loglik
-
-Base = Literal["autoregressive", "factorized"]
 
 EPOCHS = 11
 
@@ -33,14 +32,17 @@ def prediction_loss(
     tokens, layout = upload(batch.tokens, device), Layout.packed(batch.lengths, device)
     with torch.no_grad():
         for layer in above:
-            tokens = (tokens - layer.conditioner(tokens, layout).argmax(-1)) % network.vocab
-    return F.cross_entropy(network(tokens, layout), tokens, reduction="sum"), len(tokens)
+            tokens = layer.encode(layer.conditioner(tokens, layout), tokens)
+    return F.cross_entropy(network(tokens, layout)[:, : network.vocab], tokens, reduction="sum"), len(tokens)
 
 
-def straight_through_loss(flow: Flow, batch: Sequences, rng: np.random.Generator) -> tuple[Tensor, int]:
+def straight_through_loss(
+    flow: Flow, choices: FlowChoices, batch: Sequences, rng: np.random.Generator
+) -> tuple[Tensor, int]:
     flow.stack.eval()  # dropout in a layer would change the bijection from one step to the next
-    layout = Layout.packed(batch.lengths, flow.device)
-    return negative_loglik(flow, upload(batch.tokens, flow.device), layout), len(batch.tokens)
+    tokens, layout = upload(batch.tokens, flow.device), Layout.packed(batch.lengths, flow.device)
+    temperature, gumbel = choices.temperature or TEMPERATURE, choices.gumbel and flow.training
+    return negative_loglik(flow, tokens, layout, temperature, gumbel), len(tokens)
 
 
 @dataclass
@@ -76,38 +78,52 @@ class Phases:
         )
 
 
+def new_network(order: Order, recipe: Recipe, session: Session, outputs: int | None = None) -> StageNetwork:
+    vocab = len(session.corpus.tokenizer)
+    network = StageNetwork(recipe.size, vocab, session.corpus.max_length, order, recipe.dropout, outputs)
+    # Logits past the vocabulary choose a scale. It starts at 1, with the rest near enough for a gradient.
+    network.transformer.head.data[vocab:] = 0
+    network.transformer.head_bias.data[vocab + 1 :] = -0.2
+    return network.to(session.device)
+
+
+def add_layers(
+    alone: Flow, choices: FlowChoices, phases: Phases
+) -> Generator[None, None, tuple[Flow, float]]:
+    """A copy of the base under new layers, and its validation loss."""
+    corpus, kind, rest = phases.session.corpus, LAYERS[choices.kind], phases.left
+    outputs = kind.outputs(len(corpus.tokenizer))
+    orders = choices.layer_orders(corpus.max_length)
+    stack = [kind(new_network(order, phases.recipe, phases.session, outputs)) for order in orders]
+    flow = Flow(copy.deepcopy(alone.base), stack)
+    if choices.by_cross_entropy:
+        for_layers = rest * (0.7 if choices.base == "factorized" else 0.35)
+        for index, layer in enumerate(stack):
+            yield from phases.predict(
+                f"layer {index + 1}", layer.conditioner, stack[:index], for_layers / len(stack)
+            )
+        for_base = phases.left - rest * 0.15 * choices.by_straight_through
+        bits = yield from phases.predict("base with layers", flow.base, stack, for_base)
+    if choices.by_straight_through:
+        loss, rate = partial(straight_through_loss, flow, choices), 0.03 if choices.by_cross_entropy else 0.3
+        bits = yield from phases.run("straight-through", flow, loss, flow.cost, phases.left, rate)
+    return flow, bits
+
+
 def train_flow(
-    base: Base, layers: int | None, operations: float, deadline: float, session: Session
+    choices: FlowChoices, operations: float, deadline: float, session: Session
 ) -> Generator[None, None, tuple[Flow, Flow]]:
     """Return the flow to keep, and the base alone to measure its layers against."""
-    corpus, strong = session.corpus, base == "autoregressive"
-    recipe = choose_recipe(corpus, operations, EPOCHS)
+    recipe, layers = choose_recipe(session.corpus, operations, EPOCHS), choices.layers
     session.progress.say(f"Flow: {recipe}")
     phases = Phases(recipe, deadline, session)
 
-    def network(stages: int, reverse: bool = False) -> StageNetwork:
-        shape = len(corpus.tokenizer), corpus.max_length
-        return StageNetwork(recipe.size, *shape, stages, reverse, recipe.dropout).to(session.device)
-
     # Layers seldom help a strong base, so unless they were asked for they get only a short trial.
-    share = 1.0 if layers == 0 else 0.1 if not strong else 0.88 if layers is None else 0.3
-    alone = Flow(network(corpus.max_length if strong else 1))
+    share = 1.0 if layers == 0 else 0.1 if choices.base == "factorized" else 0.88 if layers is None else 0.3
+    alone = Flow(new_network(choices.base_order(session.corpus.max_length), recipe, session))
     alone_bits = yield from phases.predict("base", alone.base, [], share)
     if layers == 0 or (layers is None and session.interrupted.is_set()):
         return alone, alone
-
-    count, rest = layers or 1, 1 - share
-    for_layers, for_base = (0.35, 0.5) if strong else (0.7, 0.15)
-    stack: list[Layer] = []
-    for index in range(count):
-        # Directions alternate. A left-to-right layer adds nothing next to a left-to-right base.
-        reverse = (count - index if strong else index) % 2 == 1
-        conditioner = network(corpus.max_length, reverse)
-        yield from phases.predict(f"layer {index + 1}", conditioner, stack, rest * for_layers / count)
-        stack.append(Layer(conditioner))
-    flow = Flow(copy.deepcopy(alone.base), stack)
-    yield from phases.predict("base with layers", flow.base, stack, rest * for_base)
-    loss = partial(straight_through_loss, flow)
-    bits = yield from phases.run("straight-through", flow, loss, flow.cost, phases.left, rate=0.03)
+    flow, bits = yield from add_layers(alone, choices, phases)
     # Each layer is one more pass for every score, so it has to win by more than noise.
     return flow if layers or bits < alone_bits - 0.01 else alone, alone

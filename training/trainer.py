@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from threading import Event
 from typing import Any, Literal
@@ -14,22 +14,22 @@ import numpy as np
 import torch
 
 from jumpflow.models import checkpoint
-from jumpflow.models.denoiser import Source
 from jumpflow.models.devices import matmul_rate
 from jumpflow.models.errors import InputError
-from jumpflow.models.flow import Flow
 from jumpflow.models.lengths import LengthLaw
-from jumpflow.models.model import Model, bits_per_token
+from jumpflow.models.model import Model
 from jumpflow.training.corpus import MOST_VALIDATION, Corpus, read_corpus
-from jumpflow.training.denoising import train_denoiser
-from jumpflow.training.evaluation import evaluate, logliks, total_bits_per_token
+from jumpflow.training.denoising import DenoiserChoices, train_denoiser
 from jumpflow.training.fit import Session
-from jumpflow.training.flow_fitting import Base, train_flow
+from jumpflow.training.flow_choices import FlowChoices
+from jumpflow.training.flow_fitting import train_flow
 from jumpflow.training.progress import Progress
 from jumpflow.training.recipe import choose_recipe
+from jumpflow.training.report import with_sample_quality, with_validation
 
 EFFICIENCY = 0.5  # about the share of the matrix-multiply rate that training reaches
-WRAPPING_UP = 0.03  # the share of the time that is kept for the final figures and the file
+WRAPPING_UP = 0.05  # the share of the time that is kept for the final figures and the file
+SAMPLING = 0.02  # the part of that for judging samples
 
 
 @dataclass(frozen=True)
@@ -39,21 +39,31 @@ class Request:
     valid: Path | None = None
     minutes: float = 10
     seed: int = 0
-    source: Source = "mask"
     only: Literal["denoiser", "flow"] | None = None
-    layers: int | None = None
-    base: Base = "autoregressive"
     max_length: int | None = None
+    denoiser_share: float = 0.5
+    denoiser: DenoiserChoices = field(default_factory=DenoiserChoices)
+    flow: FlowChoices = field(default_factory=FlowChoices)
 
     def __post_init__(self) -> None:
         if not 0 < self.minutes < 1e6:
             raise InputError("bad_option", "--minutes must be above 0 and below a million")
-        if self.only == "denoiser" and (self.layers is not None or self.base != "autoregressive"):
+        if not 0.01 <= self.denoiser_share <= 0.99 or (self.only and self.denoiser_share != 0.5):
             raise InputError(
-                "bad_option", "--layers and --base shape the flow, which --only denoiser leaves out"
+                "bad_option", "--denoiser-share must be from 0.01 to 0.99, and needs both networks"
             )
-        if self.only == "flow" and self.source != "mask":
-            raise InputError("bad_option", "--source shapes the denoiser, which --only flow leaves out")
+        if self.only:
+            name, unused = ("flow", self.flow) if self.only == "denoiser" else ("denoiser", self.denoiser)
+            for option in fields(unused):
+                if getattr(unused, option.name) != option.default:
+                    message = f"--{option.name} shapes the {name}, which --only {self.only} leaves out"
+                    raise InputError("bad_option", message)
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Of the time."""
+        denoiser = float(self.only == "denoiser") if self.only else self.denoiser_share
+        return {"denoiser": denoiser, "flow": 1 - denoiser}
 
 
 def train(request: Request, device: torch.device) -> Model:
@@ -64,8 +74,8 @@ def train(request: Request, device: torch.device) -> Model:
         rng = np.random.default_rng(request.seed)
         corpus = read_corpus(request.data, request.valid, request.max_length, rng, progress.say)
         rate = matmul_rate(device)
-        operations = EFFICIENCY * rate * seconds / (1 if request.only else 2)
-        corpus = with_affordable_validation(corpus, operations, rng)
+        operations = {name: EFFICIENCY * rate * seconds * share for name, share in request.shares.items()}
+        corpus = with_affordable_validation(corpus, max(operations.values()), rng)
         progress.say(
             f"Training on {len(corpus.train):,} sequences ({len(corpus.tokenizer):,} distinct characters) "
             f"and validating on {len(corpus.valid):,}, on {device}. Ctrl-C keeps the best so far."
@@ -73,11 +83,11 @@ def train(request: Request, device: torch.device) -> Model:
         session = Session(corpus, device, rng, progress)
         deadline, started = progress.deadline - WRAPPING_UP * seconds, time.monotonic()
         tasks: dict[str, Generator[None, None, Any]] = {
-            "denoiser": train_denoiser(request.source, operations, deadline, session),
-            "flow": train_flow(request.base, request.layers, operations, deadline, session),
+            "denoiser": train_denoiser(request.denoiser, operations["denoiser"], deadline, session),
+            "flow": train_flow(request.flow, operations["flow"], deadline, session),
         }
         with catching_interrupt(session.interrupted):
-            trained = take_turns({request.only: tasks[request.only]} if request.only else tasks, progress)
+            trained = take_turns(tasks, request.shares, progress)
             elapsed = time.monotonic() - started
             flow, base_alone = trained.get("flow", (None, None))
             law = LengthLaw.fit(corpus.train.lengths, corpus.max_length)
@@ -88,6 +98,7 @@ def train(request: Request, device: torch.device) -> Model:
                 "share_of_matmul_rate": 2 * session.multiplications / elapsed / rate,
             }
             model = Model(corpus.tokenizer, law, trained.get("denoiser"), flow, report=effort)
+            model = with_sample_quality(model, corpus, SAMPLING * EFFICIENCY * rate * elapsed)
             model = with_validation(model, base_alone, corpus)
             try:
                 checkpoint.save(model, request.out)
@@ -131,27 +142,21 @@ def catching_interrupt(interrupted: Event) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def take_turns(tasks: dict[str, Generator[None, None, Any]], progress: Progress) -> dict[str, Any]:
-    """Step the tasks in turn, so that an interruption finds every network trained. Return their results."""
-    results: dict[str, Any] = {}
-    while running := [name for name in tasks if name not in results]:
-        for name in running:
-            try:
-                next(tasks[name])
-            except StopIteration as end:
-                results[name] = end.value
+def take_turns(
+    tasks: dict[str, Generator[None, None, Any]], shares: dict[str, float], progress: Progress
+) -> dict[str, Any]:
+    """Step whichever task is furthest behind its share of the time, and return their results.
+
+    So an interruption finds every network trained, and one that ends early leaves its time to the other.
+    """
+    results, spent = {}, {name: 0.0 for name, share in shares.items() if share}
+    while spent:
+        name, started = min(spent, key=spent.__getitem__), time.monotonic()
+        try:
+            next(tasks[name])
+            spent[name] += (time.monotonic() - started) / shares[name]
+        except StopIteration as end:
+            results[name] = end.value
+            del spent[name]
         progress.tick()
     return results
-
-
-def with_validation(model: Model, base_alone: Flow | None, corpus: Corpus) -> Model:
-    valid = corpus.valid
-    report = {"validation": evaluate(model, valid), **model.report}
-    if not (model.flow and base_alone):
-        return replace(model, report=report)
-    scores = logliks(model, model.flow, valid)
-    unaided = scores if base_alone is model.flow else logliks(model, base_alone, valid)
-    report["layers"] = len(model.flow.layers)
-    report["layers_earn_bits"] = total_bits_per_token(unaided, valid) - total_bits_per_token(scores, valid)
-    bits = np.sort(bits_per_token(scores, valid.lengths)).round(5)
-    return replace(model, report=report, validation_bits=tuple(bits.tolist()))
