@@ -15,6 +15,7 @@ class Figure:
     at_least: float | None = None
     at_most: float | None = None
     detail: str = ""
+    digits: int = 3
 
     @property
     def median(self) -> float:
@@ -27,14 +28,14 @@ class Figure:
             goal = f"≥ {self.at_least:g}{self.unit}" + ", missed" * (self.median < self.at_least)
         if self.at_most is not None:
             goal = f"≤ {self.at_most:g}{self.unit}" + ", missed" * (self.median > self.at_most)
-        return f"| {self.what} | {short(self.median)}{self.unit} | {spread} | {goal} | {self.detail} |"
+        return f"| {self.what} | {short(self.median, self.digits)}{self.unit} | {spread} | {goal} | {self.detail} |"
 
 
 HEADER = "| What | Median | Range | Goal | Detail |\n|---|---|---|---|---|"
 
 
-def short(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+def short(value: float, digits: int = 3) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.{digits}g}"
 
 
 def milliseconds(seconds: Sequence[float]) -> str:

@@ -1,0 +1,1 @@
+"""How good the trained models are: the tables of docs/results.md."""
