@@ -28,7 +28,8 @@ class Figure:
             goal = f"≥ {self.at_least:g}{self.unit}" + ", missed" * (self.median < self.at_least)
         if self.at_most is not None:
             goal = f"≤ {self.at_most:g}{self.unit}" + ", missed" * (self.median > self.at_most)
-        return f"| {self.what} | {short(self.median, self.digits)}{self.unit} | {spread} | {goal} | {self.detail} |"
+        median = short(self.median, self.digits) + self.unit
+        return f"| {self.what} | {median} | {spread} | {goal} | {self.detail} |"
 
 
 HEADER = "| What | Median | Range | Goal | Detail |\n|---|---|---|---|---|"

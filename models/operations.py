@@ -11,9 +11,11 @@ from torch.nn import functional as F
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     """Attention over (rows, heads, width, head size)."""
     rows, _, width, head_size = key.shape
-    if not (key.is_cpu and width <= 32 and rows > 4):
-        return F.scaled_dot_product_attention(query, key, value, bias)
     # The fused CPU kernel pays microseconds for each head of each row, which is most of a short row's cost.
+    # In bfloat16 its backward pass is slow as well.
+    narrow_training = key.requires_grad and key.dtype == torch.bfloat16
+    if not (key.is_cpu and (width <= 512 if narrow_training else width <= 32 and rows > 4)):
+        return F.scaled_dot_product_attention(query, key, value, bias)
     scores = (query @ key.mT).mul_(head_size**-0.5)
     return (scores if bias is None else scores.add_(bias)).softmax(-1) @ value
 

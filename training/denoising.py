@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from jumpflow.models.denoiser import Denoiser, Source
-from jumpflow.models.devices import has_bfloat16
 from jumpflow.models.layout import upload
 from jumpflow.models.schedules import LINEAR, SCHEDULES, Schedule, ScheduleName
 from jumpflow.models.sequences import Floats, Ints, Sequences, ranks_of, rows_of
@@ -71,9 +70,7 @@ def denoising_loss(
     # Under the mask source the divergence is the same for every schedule, and `rates` are the linear one's.
     schedule = LINEAR if by_kl and denoiser.source == "mask" else denoiser.schedule
     noisy, levels, wanted, rates = corrupt(batch, denoiser.source, schedule, denoiser.vocab, rng)
-    narrow = denoiser.training and device.type == "cuda" and has_bfloat16(device)
-    with torch.autocast("cuda", torch.bfloat16, enabled=narrow):
-        logits = denoiser.packed(upload(noisy, device), batch.lengths, levels, wanted)
+    logits = denoiser.packed(upload(noisy, device), batch.lengths, levels, wanted)
     clean = upload(batch.tokens[wanted], device)
     if not by_kl:
         return F.cross_entropy(logits, clean, reduction="sum"), len(wanted)

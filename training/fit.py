@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from jumpflow.models.sequences import Sequences, cut_by_length
 from jumpflow.training.corpus import Corpus
 from jumpflow.training.muon import Optimizer
+from jumpflow.training.precision import Speeds
 from jumpflow.training.progress import Progress
-from jumpflow.training.recipe import Recipe
+from jumpflow.training.recipe import OPERATIONS_PER_WEIGHT_AND_TOKEN, Recipe
 
 # A batch and a source of noise -> the loss in nats summed over tokens, and how many those are.
 Loss = Callable[[Sequences, np.random.Generator], tuple[Tensor, int]]
@@ -32,9 +33,10 @@ class Session:
     device: torch.device
     rng: np.random.Generator
     progress: Progress
+    speeds: Speeds
     interrupted: Event = field(default_factory=Event)
     tokens: int = 0
-    multiplications: int = 0
+    ideal_seconds: float = 0  # for the steps so far, at the matrix-multiply rate
 
 
 def mean_bits(loss: Loss, data: Sequences) -> float:
@@ -65,7 +67,8 @@ def fit(
     What is validated is a running average of the weights. The network is left with the best of those,
     rounded to float16, which halves a checkpoint.
     """
-    optimizer = Optimizer(network, recipe.weight_decay)
+    dtype = session.speeds.step_type(cost * recipe.batch_tokens)
+    optimizer = Optimizer(network, recipe.weight_decay, dtype)
     weights = [weight.detach() for weight in network.parameters()]
     average = copy.deepcopy(weights)
     best, best_weights = math.inf, copy.deepcopy(weights)
@@ -90,7 +93,8 @@ def fit(
         network.train().zero_grad()
         # Rows of like length go together, so that attention pads little.
         for rows in cut_by_length(batch.lengths, recipe.batch_tokens):
-            nats, _ = loss(batch.take(rows), session.rng)
+            with torch.autocast(session.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+                nats, _ = loss(batch.take(rows), session.rng)
             (nats / len(batch.tokens)).backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
         optimizer.step(recipe.rate * min(0.1 + done / WARM_UP, 1 - (1 - recipe.last_rate) * done))
@@ -98,7 +102,8 @@ def fit(
             mean.lerp_(weight, AVERAGING / (AVERAGING + step))
         seen += len(batch.tokens)
         session.tokens += len(batch.tokens)
-        session.multiplications += 3 * cost * len(batch.tokens)
+        operations = OPERATIONS_PER_WEIGHT_AND_TOKEN * cost * len(batch.tokens)
+        session.ideal_seconds += operations / session.speeds.rates[dtype]
         done = max(seen / recipe.tokens, (time.monotonic() - started) / max(deadline - started, 1e-9))
         yield
         if int(done * recipe.validations) > validations or session.interrupted.is_set():

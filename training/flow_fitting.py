@@ -30,7 +30,7 @@ def prediction_loss(
     """The network's cross-entropy on the tokens that reach it through the layers above, which stay fixed."""
     device = network.transformer.head.device
     tokens, layout = upload(batch.tokens, device), Layout.packed(batch.lengths, device)
-    with torch.no_grad():
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):  # rounding would change the bijection
         for layer in above:
             tokens = layer.encode(layer.conditioner(tokens, layout), tokens)
     return F.cross_entropy(network(tokens, layout)[:, : network.vocab], tokens, reduction="sum"), len(tokens)
@@ -42,7 +42,8 @@ def straight_through_loss(
     flow.stack.eval()  # dropout in a layer would change the bijection from one step to the next
     tokens, layout = upload(batch.tokens, flow.device), Layout.packed(batch.lengths, flow.device)
     temperature, gumbel = choices.temperature or TEMPERATURE, choices.gumbel and flow.training
-    return negative_loglik(flow, tokens, layout, temperature, gumbel), len(tokens)
+    with torch.autocast(flow.device.type, enabled=False):  # and so would rounding
+        return negative_loglik(flow, tokens, layout, temperature, gumbel), len(tokens)
 
 
 @dataclass

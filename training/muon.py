@@ -1,6 +1,6 @@
 """The optimiser: Muon (Jordan et al. 2024) for the blocks' matrices and AdamW for the rest.
 
-torch.optim.Muon works in bfloat16, which most CPUs only emulate, and takes one matrix at a time.
+torch.optim.Muon always works in bfloat16, which many CPUs only emulate, and takes one matrix at a time.
 """
 
 from collections import defaultdict
@@ -27,8 +27,8 @@ def wide(matrix: Tensor) -> Tensor:
 
 
 class Optimizer:
-    def __init__(self, network: nn.Module, weight_decay: float) -> None:
-        self.weight_decay = weight_decay
+    def __init__(self, network: nn.Module, weight_decay: float, dtype: torch.dtype) -> None:
+        self.weight_decay, self.dtype = weight_decay, dtype
         blocks = [module for module in network.modules() if isinstance(module, Block)]
         in_blocks = {matrix: None for block in blocks for matrix in block.parameters()}
         self.groups: dict[torch.Size, list[Tensor]] = defaultdict(list)
@@ -45,7 +45,7 @@ class Optimizer:
         for shape, group in self.groups.items():
             gradients = torch.stack([wide(matrix.grad) for matrix in group if matrix.grad is not None])
             momentum = self.momenta[shape].lerp_(gradients, 1 - MOMENTUM)
-            updates = orthogonalize(gradients.lerp_(momentum, MOMENTUM))
+            updates = orthogonalize(gradients.lerp_(momentum, MOMENTUM).to(self.dtype))
             # Scaled to the size of a typical Adam update, so that one rate serves both.
             scale = 0.2 * shape[1] ** 0.5
             for matrix, update in zip(group, updates, strict=True):

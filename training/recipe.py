@@ -21,6 +21,7 @@ SIZES = [
 ]
 WEIGHTS_PER_DATA_TOKEN = 6  # at most: a larger network only overfits sooner
 TOKENS_SEEN_PER_WEIGHT = 12  # at least, unless the data runs out first: a larger one stays half trained
+ENOUGH_EPOCHS = 20  # the data has as good as run out by then
 OPERATIONS_PER_WEIGHT_AND_TOKEN = 6  # a multiplication and an addition; once forward and twice backward
 
 
@@ -52,7 +53,9 @@ def choose_recipe(corpus: Corpus, operations: float, epochs: float) -> Recipe:
         for size in SIZES
         if size.weights <= WEIGHTS_PER_DATA_TOKEN * data
         and affordable(size)
-        >= min(TOKENS_SEEN_PER_WEIGHT * size.weights, max(data * epochs / 3, 2 * size.weights))
+        >= min(
+            TOKENS_SEEN_PER_WEIGHT * size.weights, max(data * min(epochs, ENOUGH_EPOCHS), 2 * size.weights)
+        )
     ]
     size = suitable[-1] if suitable else SIZES[0]
     # A network that is small for its data can go round it more often before it learns it by heart.

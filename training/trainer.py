@@ -14,7 +14,6 @@ import numpy as np
 import torch
 
 from jumpflow.models import checkpoint
-from jumpflow.models.devices import matmul_rate
 from jumpflow.models.errors import InputError
 from jumpflow.models.lengths import LengthLaw
 from jumpflow.models.model import Model
@@ -23,6 +22,7 @@ from jumpflow.training.denoising import DenoiserChoices, train_denoiser
 from jumpflow.training.fit import Session
 from jumpflow.training.flow_choices import FlowChoices
 from jumpflow.training.flow_fitting import train_flow
+from jumpflow.training.precision import Speeds
 from jumpflow.training.progress import Progress
 from jumpflow.training.recipe import choose_recipe
 from jumpflow.training.report import with_sample_quality, with_validation
@@ -73,14 +73,15 @@ def train(request: Request, device: torch.device) -> Model:
         torch.manual_seed(request.seed)
         rng = np.random.default_rng(request.seed)
         corpus = read_corpus(request.data, request.valid, request.max_length, rng, progress.say)
-        rate = matmul_rate(device)
-        operations = {name: EFFICIENCY * rate * seconds * share for name, share in request.shares.items()}
+        speeds = Speeds.of(device)
+        rate = EFFICIENCY * speeds.typical
+        operations = {name: rate * seconds * share for name, share in request.shares.items()}
         corpus = with_affordable_validation(corpus, max(operations.values()), rng)
         progress.say(
             f"Training on {len(corpus.train):,} sequences ({len(corpus.tokenizer):,} distinct characters) "
             f"and validating on {len(corpus.valid):,}, on {device}. Ctrl-C keeps the best so far."
         )
-        session = Session(corpus, device, rng, progress)
+        session = Session(corpus, device, rng, progress, speeds)
         deadline, started = progress.deadline - WRAPPING_UP * seconds, time.monotonic()
         tasks: dict[str, Generator[None, None, Any]] = {
             "denoiser": train_denoiser(request.denoiser, operations["denoiser"], deadline, session),
@@ -95,10 +96,12 @@ def train(request: Request, device: torch.device) -> Model:
                 "seconds": elapsed,
                 "interrupted": session.interrupted.is_set(),
                 "tokens_per_second": session.tokens / elapsed,
-                "share_of_matmul_rate": 2 * session.multiplications / elapsed / rate,
+                "share_of_matmul_rate": session.ideal_seconds / elapsed,
             }
             model = Model(corpus.tokenizer, law, trained.get("denoiser"), flow, report=effort)
-            model = with_sample_quality(model, corpus, SAMPLING * EFFICIENCY * rate * elapsed)
+            model = with_sample_quality(
+                model, corpus, SAMPLING * EFFICIENCY * speeds.rates[torch.float32] * elapsed
+            )
             model = with_validation(model, base_alone, corpus)
             try:
                 checkpoint.save(model, request.out)

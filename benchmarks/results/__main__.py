@@ -13,11 +13,14 @@ from benchmarks.results.workshop import Workshop
 def main(
     task: Literal["synthetic", "names", "words", "qm9", "ptb"],
     data: Annotated[
-        Path | None, typer.Argument(exists=True, help="For names and qm9 a folder of splits; for words a list.")
+        Path | None,
+        typer.Argument(exists=True, help="For names and qm9 a folder of splits; for words a list."),
     ] = None,
     split: Literal["valid", "test"] = "test",
     effort: Annotated[float, typer.Option(min=1e-4, help="Multiplies every training time.")] = 1,
-    folder: Annotated[Path, typer.Option(help="Checkpoints that are here are used again.")] = Path("checkpoints"),
+    folder: Annotated[Path, typer.Option(help="Checkpoints that are here are used again.")] = Path(
+        "checkpoints"
+    ),
     plots: Annotated[Path, typer.Option(help="The folder to draw in.")] = Path("docs/plots"),
 ) -> None:
     """Train the models of one table of docs/results.md, and print it."""

@@ -58,7 +58,9 @@ def names(workshop: Workshop, folder: Path, split: str) -> Iterator[Figure]:
     flags = "--valid", folder / "valid.txt", "--only", "denoiser", "--source", "uniform"
     uniform = workshop.trained("names-uniform", train, 6, *flags)
     drawn = [samples(model, Options(256)) for model in (masked, uniform)]
-    of_mask, of_uniform = (total_bits_per_token(logliks(masked, masked.need_flow(), each), each.lengths) for each in drawn)
+    of_mask, of_uniform = (
+        total_bits_per_token(logliks(masked, masked.need_flow(), each), each.lengths) for each in drawn
+    )
     detail = f"{of_uniform:.3f} against {of_mask:.3f} by the flow, at 256 steps; {effort(uniform)}"
     yield bits("names: uniform-source samples from mask-source ones", abs(of_uniform - of_mask), 0.1, detail)
 
@@ -69,7 +71,9 @@ def words(workshop: Workshop, path: Path) -> Iterator[Figure]:
     train = entries[:40_000]
     model = workshop.trained("words", workshop.write("words", train), 10)
     alphabet = set(model.tokenizer.vocabulary)
-    held = [word for word in entries[40_000:45_000] if set(word) <= alphabet and len(word) <= model.max_length]
+    held = [
+        word for word in entries[40_000:45_000] if set(word) <= alphabet and len(word) <= model.max_length
+    ]
     baseline, order, _ = kneser_ney.best(train, held)
     detail = f"the goal is Kneser-Ney's, at order {order}; {effort(model)}"
     yield bits("40,000 words: exact", measured(model, held)["bits_per_token"], round(baseline, 3), detail)
@@ -82,8 +86,8 @@ def qm9(workshop: Workshop, folder: Path, split: str) -> Iterator[Figure]:
         return [Chem.MolToSmiles(each) for each in map(Chem.MolFromSmiles, texts) if each is not None]
 
     RDLogger.DisableLog("rdApp.*")
-    flags = "--valid", folder / "valid.smi", "--layers", 0, "--denoiser-share", 0.7
-    model = workshop.trained("molecules", folder / "train.smi", 85, *flags)
+    flags = "--valid", folder / "valid.smi", "--layers", 0, "--denoiser-share", 0.6
+    model = workshop.trained("molecules", folder / "train.smi", 100, *flags)
     figures = measured(model, read_lines(folder / f"{split}.smi"))
     yield bits("QM9: exact", figures["bits_per_token"], 1.08, effort(model))
     yield bound("QM9", figures)
@@ -109,7 +113,9 @@ def penn_treebank(workshop: Workshop, split: str) -> Iterator[Figure]:
     held = read_lines(paths[split])
 
     def trained(name: str, minutes: float, flags: str) -> tuple[Model, dict[str, Any]]:
-        model = workshop.trained(f"ptb-{name}", paths["train"], minutes, "--valid", paths["valid"], *flags.split())
+        model = workshop.trained(
+            f"ptb-{name}", paths["train"], minutes, "--valid", paths["valid"], *flags.split()
+        )
         return model, measured(model, held, draws=4)
 
     model, figures = trained("denoiser", 60, "--only denoiser")
@@ -117,7 +123,9 @@ def penn_treebank(workshop: Workshop, split: str) -> Iterator[Figure]:
     serial, figures = trained("flow", 24, "--only flow --layers 0")
     yield bits("Penn Treebank: exact", exact := figures["bits_per_token"], 1.65, effort(serial))
     blocks, figures = trained("blocks", 24, "--only flow --layers 0 --base blocks --stages 20")
-    yield bits("20 stages of blocks: exact", figures["bits_per_token"], round(exact + 0.35, 3), effort(blocks))
+    yield bits(
+        "20 stages of blocks: exact", figures["bits_per_token"], round(exact + 0.35, 3), effort(blocks)
+    )
     paper, figures = trained("bipartite", 10, "--only flow --base factorized --flow bipartite --layers 4")
     detail = f"{effort(paper)}; the layers earn {paper.report['layers_earn_bits']:.2f}"
     yield bits("4 bipartite layers, factorized base: exact", figures["bits_per_token"], None, detail)

@@ -40,7 +40,7 @@ def bits_per_token(train: list[str], test: list[str], order: int, discounts: lis
 
 
 def best(train: list[str], test: list[str]) -> tuple[float, int, float]:
-    """The fewest bits per token, with the order and discount. Choosing them on `test` favours the baseline."""
+    """The fewest bits per token, with the order and discount. Choosing on `test` favours the baseline."""
     discounts = [0.65, 0.75, 0.85, 0.95]
     return min(
         (bits, order, discount)

@@ -38,7 +38,9 @@ def scores(name: str, task: laws.Task, minutes: float, workshop: Workshop) -> It
     data = workshop.write(name, task.train)
     for index, flags in enumerate(FLOWS.values()):
         time = minutes if index else min(minutes, 0.1)  # a factorized base has next to nothing to learn
-        model = workshop.trained(f"{name}-{index}", data, time, "--only", "flow", "--max-length", length, *flags.split())
+        model = workshop.trained(
+            f"{name}-{index}", data, time, "--only", "flow", "--max-length", length, *flags.split()
+        )
         test, errors = model.tokenizer.encode(task.test, length)
         assert not errors, "a symbol was never drawn"
         yield logliks(model, model.need_flow(), test)
@@ -53,7 +55,10 @@ def table(workshop: Workshop, plots: Path) -> Iterator[str]:
         yield f"| {name} | {task.entropy:.3f} | {' | '.join(cells)} |"
         if name == "ring":
             shown = "factorized", "+ shift, both", "+ rank", "autoregressive"
-            draw({"the law": task.weights} | {each: np.exp(by_flow[each]) for each in shown}, plots / "ring.png")
+            draw(
+                {"the law": task.weights} | {each: np.exp(by_flow[each]) for each in shown},
+                plots / "ring.png",
+            )
 
 
 def draw(densities: dict[str, Floats], path: Path) -> None:
