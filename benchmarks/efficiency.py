@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from benchmarks.figures import Figure, short, timed
-from benchmarks.sampler import CASES, GPU_CASE, as_served, in_bfloat16, precisions
+from benchmarks.sampler import CASES, GPU_CASE, as_served
 from jumpflow.embedded import EMBEDDED
 from jumpflow.models import checkpoint
 from jumpflow.models.denoiser import Denoiser
-from jumpflow.models.devices import matmul_rate
+from jumpflow.models.devices import has_bfloat16, has_int8, matmul_rate
 from jumpflow.service.served import token_budget
 from jumpflow.training.denoising import denoising_loss
 from jumpflow.training.fit import mean_bits
@@ -32,7 +32,7 @@ def operations(denoiser: Denoiser, rows: int, length: int) -> int:
 def share_of_matmul_rate(name: str, denoiser: Denoiser, precision: str, goal: float, rounds: int) -> Figure:
     denoiser, sampler = as_served(denoiser, precision)
     network = denoiser.transformer
-    device, dtype, length = network.head.device, network.head.dtype, network.max_length
+    device, dtype, length = network.head.device, getattr(torch, precision), network.max_length
     rows = token_budget(network.cost, device) // length
     tokens = torch.randint(denoiser.vocab, (rows * length,), device=device)
     one_pass = partial(
@@ -52,15 +52,14 @@ def share_of_matmul_rate(name: str, denoiser: Denoiser, precision: str, goal: fl
 
 def efficiency(device: torch.device, rounds: int, texts: list[str]) -> Iterator[Figure]:
     name, case, goal = ("L=1,024", GPU_CASE, 40) if device.type == "cuda" else ("L=128", CASES[1], 70)
-    for precision in precisions(device)[-1:] if device.type == "cuda" else precisions(device):
+    reduced = ["bfloat16"] * has_bfloat16(device) + ["int8"] * (device.type == "cpu" and has_int8())
+    for precision in reduced if device.type == "cuda" else ["float32", *reduced]:
         yield share_of_matmul_rate(name, case.denoiser(device), precision, goal, 3 * rounds)
 
     model = checkpoint.load(EMBEDDED["names"], device)
     data, denoiser = model.tokenizer.encode(texts, model.max_length)[0], model.need_denoiser()
-    full, narrow = (
-        mean_bits(partial(denoising_loss, each), data) for each in (denoiser, in_bfloat16(denoiser))
-    )
-    detail = f"{narrow:.4f} against {full:.4f}"
-    yield Figure(
-        "names: the denoiser's loss added by bfloat16", [narrow - full], " bits", at_most=0.01, detail=detail
-    )
+    full = mean_bits(partial(denoising_loss, denoiser), data)
+    for precision in reduced:
+        narrow = mean_bits(partial(denoising_loss, as_served(denoiser, precision)[0]), data)
+        what, detail = f"names: the denoiser's loss added by {precision}", f"{narrow:.4f} against {full:.4f}"
+        yield Figure(what, [narrow - full], " bits", at_most=0.01, detail=detail)

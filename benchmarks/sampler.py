@@ -18,7 +18,7 @@ from benchmarks.peers import Solver
 from jumpflow.embedded import EMBEDDED
 from jumpflow.models import checkpoint
 from jumpflow.models.denoiser import Denoiser, Source
-from jumpflow.models.devices import has_bfloat16
+from jumpflow.models.devices import has_bfloat16, has_int8
 from jumpflow.models.randomness import sample_keys
 from jumpflow.models.runs import Options
 from jumpflow.models.sampler import Sampler
@@ -36,7 +36,7 @@ class Case:
     samples: int
     length: int
     steps: int
-    goals: tuple[float | None, float | None]  # in float32, and in bfloat16
+    goals: tuple[float | None, float | None]  # in float32, and in reduced precision
     size: Size | None = MEDIUM  # with random weights; None: the embedded model
     vocab: int = 50
     source: Source = "mask"
@@ -62,7 +62,9 @@ GPU_CASE = Case("L=1,024, 12 layers of 768, 8 samples, 1,024 steps", 8, 1024, 10
 
 
 def precisions(device: torch.device) -> list[str]:
-    return ["float32", "bfloat16"] if has_bfloat16(device) else ["float32"]
+    """float32, and the fastest reduced precision that the processor has instructions for."""
+    reduced, native = ("int8", has_int8()) if device.type == "cpu" else ("bfloat16", has_bfloat16(device))
+    return ["float32", reduced] if native else ["float32"]
 
 
 def in_bfloat16(denoiser: Denoiser) -> Denoiser:
@@ -166,7 +168,12 @@ def measure(case: Case, device: torch.device, rounds: int) -> Iterator[Figure]:
     for (name, seconds), goal in zip(times.items(), case.goals, strict=False):
         detail = f"{milliseconds(seconds)} against {milliseconds(theirs)} at batch {batch}"
         yield Figure(
-            case.name + ", bfloat16" * (name != "float32"), ratios(theirs, seconds), "x", goal, None, detail
+            case.name if name == "float32" else f"{case.name}, {name}",
+            ratios(theirs, seconds),
+            "x",
+            goal,
+            None,
+            detail,
         )
     if case.vocab > 1000:
         held = peak_bytes(lambda: solve(replace(case, steps=2), solver, case.samples), device)

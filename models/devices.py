@@ -36,6 +36,12 @@ def has_bfloat16(device: torch.device) -> bool:
     return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
+def has_int8() -> bool:
+    """Whether the CPU has instructions for dot products of bytes."""
+    features = torch.cpu.get_capabilities()
+    return any(features.get(name) for name in ("avx512_vnni", "avx_vnni", "dot"))
+
+
 def cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> float:
     """The cores' worth of time that a container may use. torch counts the host's cores instead."""
     for files in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:  # cgroups 2 and 1
@@ -59,12 +65,13 @@ def tune_process(threads: int | None = None) -> int:
 
 
 def matmul_rate(device: torch.device, dtype: torch.dtype = torch.float32, repeats: int = 5) -> float:
-    """Floating-point operations a second in a large matrix product, at best."""
+    """Arithmetic operations a second in a large matrix product, at best."""
     size = 1024 if device.type == "cpu" else 8192
     matrix = torch.randn(size, size, device=device).to(dtype)
-    product, seconds = torch.empty_like(matrix), []
+    multiply, result = (torch._int_mm, torch.int32) if dtype == torch.int8 else (torch.mm, dtype)
+    product, seconds = torch.empty_like(matrix, dtype=result), []
     for _ in range(repeats):
         started = time.perf_counter()
-        torch.mm(matrix, matrix, out=product)[0, 0].item()  # reading waits for the device
+        multiply(matrix, matrix, out=product)[0, 0].item()  # reading waits for the device
         seconds.append(time.perf_counter() - started)
     return 2 * size**3 / min(seconds)

@@ -9,41 +9,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import TensorProto
 from torch import Tensor
 
+from jumpflow.models.onnx_writer import FUSED, Graph
 from jumpflow.models.transformer import Transformer
-
-FUSED = "com.microsoft"  # the domain of ONNX Runtime's own operators
-
-
-class Graph:
-    """Collects operators. A value is known by its name, and a tensor that is given becomes a constant."""
-
-    def __init__(self) -> None:
-        self.inputs: list[ValueInfoProto] = []
-        self.constants: list[TensorProto] = []
-        self.nodes: list[NodeProto] = []
-
-    def input(self, name: str, rank: int, kind: int = TensorProto.INT64) -> str:
-        self.inputs.append(helper.make_tensor_value_info(name, kind, [None] * rank))
-        return name
-
-    def constant(self, tensor: Tensor) -> str:
-        self.constants.append(numpy_helper.from_array(tensor.numpy(force=True), f"c{len(self.constants)}"))
-        return self.constants[-1].name
-
-    def __call__(self, operator: str, *inputs: str | Tensor, output: int = 0, **attributes: Any) -> str:
-        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
-        results = [f"v{len(self.nodes)}.{index}" for index in range(output + 1)]
-        self.nodes.append(helper.make_node(operator, names, results, **attributes))
-        return results[output]
-
-    def serialized(self, output: str) -> bytes:
-        outputs = [helper.make_tensor_value_info(output, TensorProto.FLOAT, None)]
-        graph = helper.make_graph(self.nodes, "transformer", self.inputs, outputs, self.constants)
-        versions = [helper.make_opsetid("", 17), helper.make_opsetid(FUSED, 1)]
-        return bytes(helper.make_model(graph, ir_version=9, opset_imports=versions).SerializeToString())
 
 
 class Cells(NamedTuple):
@@ -59,12 +29,8 @@ class Cells(NamedTuple):
 Start = tuple[str, Cells, Callable[[Tensor], str]]
 
 
-def norm(op: Graph, x: str, width: int, output: int = 0) -> str:
-    return op("LayerNormalization", x, torch.ones(width), output=output)
-
-
 def project(op: Graph, normed: str, cells: Cells, weight: Tensor) -> str:
-    return cells.spread(op("MatMul", normed, weight))
+    return cells.spread(op.product(normed, weight))
 
 
 def indexed_cells(op: Graph, name: str, position: str, bias: str) -> Cells:
@@ -86,7 +52,7 @@ def ragged_start(op: Graph, network: Transformer, position: str, context: str) -
         op("Gather", network.from_end, op.input("remaining", 1)),
     )
     cells = indexed_cells(op, "every", position, op.input("every_bias", 4, TensorProto.FLOAT))
-    return x, cells, partial(project, op, norm(op, x, network.size.width), cells)
+    return x, cells, partial(project, op, op.normed(x, network.size.width), cells)
 
 
 def full_start(op: Graph, network: Transformer, context: str) -> Start:
@@ -110,7 +76,7 @@ def full_start(op: Graph, network: Transformer, context: str) -> Start:
         return op("Add", op("Add", of_token, op("Add", from_start, from_end)), of_row)
 
     x = embed(None)
-    shape, factor = op("Shape", x), norm(op, x, network.size.width, output=2)
+    shape, factor = op("Shape", x), op.norm(x, network.size.width, output=2)
     cells = Cells(
         lambda items: op("Reshape", items, shape),
         lambda cells: op("Flatten", cells, axis=2),
@@ -120,8 +86,8 @@ def full_start(op: Graph, network: Transformer, context: str) -> Start:
     return cells.collect(x), cells, lambda weight: op("Mul", embed(weight - weight.mean(0)), factor)
 
 
-def write_graph(network: Transformer, full: bool) -> bytes:
-    op, width = Graph(), network.size.width
+def write_graph(op: Graph, network: Transformer, full: bool) -> bytes:
+    width = network.size.width
     fused: dict[str, Any] = {"num_heads": network.size.heads, "domain": FUSED}
     position, wanted, context = (
         op.input("position", 1),
@@ -139,7 +105,7 @@ def write_graph(network: Transformer, full: bool) -> bytes:
     for block in network.blocks:
         for_query, for_key, for_value = block.get_parameter("query_key_value").chunk(3, dim=1)
         if block is not network.blocks[0]:
-            projected = partial(project, op, norm(op, x, width), cells)
+            projected = partial(project, op, op.normed(x, width), cells)
         key, value = rotate(projected(for_key), cells), projected(for_value)
         if block is network.blocks[-1]:
             bias = "" if full else op.input("picked_bias", 4, TensorProto.FLOAT)
@@ -147,10 +113,10 @@ def write_graph(network: Transformer, full: bool) -> bytes:
                 op("Gather", x, wanted),
                 indexed_cells(op, "picked", op("Gather", position, wanted), bias),
             )
-            projected = partial(project, op, norm(op, x, width), cells)
+            projected = partial(project, op, op.normed(x, width), cells)
         query = rotate(projected(for_query), cells)
         attended = cells.collect(op("MultiHeadAttention", query, key, value, "", "", cells.bias, **fused))
-        x = op("Gemm", attended, block.get_parameter("mix"), x)
-        hidden = op("Relu", op("MatMul", norm(op, x, width), block.get_parameter("expand")))
-        x = op("Gemm", op("Mul", hidden, hidden), block.get_parameter("contract"), x)
-    return op.serialized(op("Gemm", norm(op, x, width), network.head, network.head_bias, transB=1))
+        x = op.add_product(x, attended, block.get_parameter("mix"))
+        hidden = op.product(op.normed(x, width), block.get_parameter("expand"))
+        x = op.add_activated(x, hidden, block.get_parameter("contract"))
+    return op.serialized(op.add_product(network.head_bias, op.norm(x, width), network.head.T))

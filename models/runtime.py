@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from jumpflow.models.denoiser import Denoiser
 from jumpflow.models.layout import Grid, Layout, Wanted
 from jumpflow.models.onnx_graph import write_graph
+from jumpflow.models.onnx_writer import Graph, Int8Graph
 from jumpflow.models.transformer import Transformer
 
 
@@ -36,9 +37,10 @@ def grid_inputs(name: str, grid: Grid) -> dict[str, NDArray[Any]]:
 class Runtime:
     """Stands in for `Transformer.forward`, on integer tokens."""
 
-    def __init__(self, network: Transformer, threads: int, bidirectional: bool) -> None:
-        self.ragged = session(write_graph(network, full=False), threads)
-        self.full = session(write_graph(network, full=True), threads) if bidirectional else None
+    def __init__(self, network: Transformer, threads: int, bidirectional: bool, int8: bool) -> None:
+        graph = Int8Graph if int8 else Graph
+        self.ragged = session(write_graph(graph(), network, full=False), threads)
+        self.full = session(write_graph(graph(), network, full=True), threads) if bidirectional else None
         self.width = network.size.width
 
     def __call__(
@@ -69,8 +71,8 @@ class Runtime:
         return torch.from_numpy(self.ragged.run(None, inputs | grid_inputs("every", grid))[0])
 
 
-def accelerate(module: nn.Module, threads: int) -> None:
+def accelerate(module: nn.Module, threads: int, int8: bool = False) -> None:
     """Hand every transformer inside to the runtime. Their weights must be float32, on the CPU, and final."""
     for network in module.modules():
         if isinstance(network, Transformer):
-            network.runtime = Runtime(network, threads, bidirectional=isinstance(module, Denoiser))
+            network.runtime = Runtime(network, threads, isinstance(module, Denoiser), int8)

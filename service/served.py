@@ -10,6 +10,7 @@ import torch
 from jumpflow.models.bound import Estimate
 from jumpflow.models.denoiser import Denoiser
 from jumpflow.models.devices import has_bfloat16
+from jumpflow.models.errors import InputError
 from jumpflow.models.flow_sampler import FlowSampler
 from jumpflow.models.graphs import Bucketed
 from jumpflow.models.model import Model
@@ -36,11 +37,14 @@ def token_budget(token_cost: int, device: torch.device) -> int:
 
 def fastest_sampler(denoiser: Denoiser, precision: str, threads: int, compiled: bool = False) -> Sampler:
     """Set the denoiser up for its device, for good."""
-    denoiser.transformer.narrow(getattr(torch, precision))
+    if precision == "bfloat16":
+        denoiser.transformer.narrow(torch.bfloat16)
     if compiled or denoiser.transformer.head.is_cuda:
+        if precision == "int8":
+            raise InputError("bad_option", "--precision int8 needs --device cpu, and no --compile")
         return Sampler.of(denoiser, Bucketed(denoiser, compiled))
-    if precision == "float32":
-        accelerate(denoiser, threads)
+    if precision != "bfloat16":
+        accelerate(denoiser, threads, int8=precision == "int8")
     return Sampler.of(denoiser)
 
 

@@ -1,14 +1,27 @@
 """Every way to run the denoiser gives the logits of the plain way: one row, all positions."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx import TensorProto
 
+from jumpflow.embedded import EMBEDDED
+from jumpflow.models import checkpoint
+from jumpflow.models.errors import InputError
 from jumpflow.models.graphs import Bucketed, bucket
 from jumpflow.models.layout import Layout
-from jumpflow.models.runtime import accelerate
+from jumpflow.models.onnx_writer import Int8Graph
+from jumpflow.models.randomness import sample_keys
+from jumpflow.models.runs import Options
+from jumpflow.models.runtime import accelerate, session
+from jumpflow.models.sampler import Sampler
+from jumpflow.service.served import fastest_sampler
+from jumpflow.training.denoising import denoising_loss
+from jumpflow.training.fit import mean_bits
 from tests.support import CPU, random_denoiser, random_pass
 
 
@@ -46,6 +59,45 @@ def test_bfloat16_is_close_and_not_the_same(source):
     exact = denoiser.packed(*arguments).softmax(-1)
     denoiser.transformer.narrow(torch.bfloat16)
     assert 0 < (denoiser.packed(*arguments).softmax(-1) - exact).abs().max() < 0.1
+
+
+@pytest.mark.parametrize("source", ["mask", "uniform"])
+@pytest.mark.parametrize("lengths", [[8, 3, 5, 8, 2], [6, 6, 6]])
+def test_int8_is_close_and_not_the_same(source, lengths):
+    denoiser, arguments = random_denoiser(source), random_pass(lengths, seed=1)
+    exact = denoiser.packed(*arguments).softmax(-1)
+    accelerate(denoiser, threads=1, int8=True)
+    assert 1e-4 < (denoiser.packed(*arguments).softmax(-1) - exact).abs().mean() < 0.03
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_reduced_precision_costs_a_trained_model_under_a_hundredth_of_a_bit(precision):
+    model = checkpoint.load(EMBEDDED["names"])
+    denoiser, keys = model.denoiser, sample_keys(0, 200)
+    names = Sampler.of(denoiser).sample(keys, np.full(200, 6), Options(64))
+    exact = mean_bits(partial(denoising_loss, denoiser), names)
+    fastest_sampler(denoiser, precision, threads=1)
+    assert 0 < abs(mean_bits(partial(denoising_loss, denoiser), names) - exact) < 0.01
+
+
+def test_int8_is_refused_where_it_cannot_run():
+    with pytest.raises(InputError, match="int8 needs --device cpu"):
+        fastest_sampler(random_denoiser("mask"), "int8", threads=1, compiled=True)
+
+
+def test_int8_rounds_a_row_the_same_beside_a_far_larger_one_and_shows_a_nan():
+    op, weight = Int8Graph(), torch.randn(8, 3, generator=torch.Generator().manual_seed(0))
+    x = op.input("x", 2, TensorProto.FLOAT)
+    run = session(
+        op.serialized(op.add_activated(op.add_product(torch.zeros(3), x, weight), x, weight)), 1
+    ).run
+    row = np.linspace(-1, 1, 8, dtype=np.float32)
+    (beside,), (alone,) = (
+        run(None, {"x": np.stack([row, 1e6 * row, np.nan * row])}),
+        run(None, {"x": row[None]}),
+    )
+    assert np.array_equal(beside[0], alone[0]) and np.isnan(beside[2]).all()
+    assert alone[0] == pytest.approx((row + row.clip(0) ** 2) @ weight.numpy(), abs=0.06)
 
 
 @pytest.mark.parametrize(("source", "depends"), [("mask", False), ("uniform", True)])

@@ -1,4 +1,4 @@
-"""Real data. Each training time is the most that the goal allows on two cores."""
+"""Real data. The training times are for one thread."""
 
 import random
 from collections.abc import Iterator
@@ -118,16 +118,16 @@ def penn_treebank(workshop: Workshop, split: str) -> Iterator[Figure]:
         )
         return model, measured(model, held, draws=4)
 
-    model, figures = trained("denoiser", 60, "--only denoiser")
-    yield bound("Penn Treebank", figures, 2.3, effort(model))
-    serial, figures = trained("flow", 24, "--only flow --layers 0")
+    serial, figures = trained("flow", 15, "--only flow --layers 0")
     yield bits("Penn Treebank: exact", exact := figures["bits_per_token"], 1.65, effort(serial))
-    blocks, figures = trained("blocks", 24, "--only flow --layers 0 --base blocks --stages 20")
+    blocks, figures = trained("blocks", 18, "--only flow --layers 0 --base blocks --stages 20")
     yield bits(
         "20 stages of blocks: exact", figures["bits_per_token"], round(exact + 0.35, 3), effort(blocks)
     )
-    paper, figures = trained("bipartite", 10, "--only flow --base factorized --flow bipartite --layers 4")
+    paper, figures = trained("bipartite", 4, "--only flow --base factorized --flow bipartite --layers 4")
     detail = f"{effort(paper)}; the layers earn {paper.report['layers_earn_bits']:.2f}"
     yield bits("4 bipartite layers, factorized base: exact", figures["bits_per_token"], None, detail)
+    model, figures = trained("denoiser", 28, "--only denoiser")
+    yield bound("Penn Treebank", figures, 2.3, effort(model))
     yield from speed_ups("blocks", blocks.need_flow(), serial.need_flow())
     yield from speed_ups("bipartite", paper.need_flow(), serial.need_flow())
