@@ -45,8 +45,9 @@ def test_graphs_replayed_in_any_order_give_the_cpus_logits(source):
     assert graphs.graphs
 
 
-def test_float32_samples_are_the_cpus(path):
-    request = SampleRequest(n=2000, seed=1, top_p=0.95)
+@pytest.mark.parametrize("options", [{}, {"method": "flow"}, {"corrector": 2}])
+def test_float32_samples_are_the_cpus(path, options):
+    request = SampleRequest(n=2000, seed=1, top_p=0.95, **options)
     cpu, gpu = (
         answer(path, device, "float32", lambda s: s.sample(request))["samples"]
         for device in ("cpu", "cuda:0")
@@ -61,10 +62,13 @@ def test_bfloat16_samples_follow_eulers_law(path):
     assert total_variation(draws, euler_law(denoiser.packed, denoiser.source, 3, 2, 4)) < 0.04
 
 
-def test_scores_are_the_cpus(path):
-    request = LoglikRequest(sequences=["".join("abc"[token] for token in row) for row in all_rows(3, 6)])
+@pytest.mark.parametrize(("precision", "options"), [("auto", {}), ("float32", {"method": "elbo", "seed": 1})])
+def test_scores_are_the_cpus(path, precision, options):
+    texts = ["".join("abc"[token] for token in row) for row in all_rows(3, 6)]
+    request = LoglikRequest(sequences=texts, **options)
     cpu, gpu = (
-        answer(path, device, "auto", lambda s: s.loglik(request))["results"] for device in ("cpu", "cuda:0")
+        answer(path, device, precision, lambda s: s.loglik(request))["results"]
+        for device in ("cpu", "cuda:0")
     )
     assert [each["loglik"] for each in gpu] == pytest.approx([each["loglik"] for each in cpu], abs=1e-3)
 

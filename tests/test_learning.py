@@ -65,7 +65,7 @@ def test_one_layer_over_a_factorized_base_learns_check_digits(jumpflow, tmp_path
     excess = -logliks(model, lines[20_000:]).mean() - free * math.log(base)
     print(f"K = {base}: {excess:.4f} nats above the entropy")
     assert -0.02 < excess < 0.3
-    assert (model.flow.base.stages, len(model.flow.layers)) == (1, 1)
+    assert (model.flow.base.order.stages, len(model.flow.layers)) == (1, 1)
     assert model.report["layers_earn_bits"] == pytest.approx(2 * math.log2(base) / (free + 3), abs=0.1)
 
 
