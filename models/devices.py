@@ -57,6 +57,9 @@ def tune_process(threads: int | None = None) -> int:
         # Left alone, malloc hands each pass's tensors back to the kernel, and the next pass faults them in.
         for option, size in (M_MMAP_THRESHOLD, 32 * 2**20), (M_TRIM_THRESHOLD, 256 * 2**20):
             ctypes.CDLL(None).mallopt(option, size)
+    # These hold a bfloat16 kernel for each shape. Ours seldom repeat, so large ones only waste gigabytes.
+    for cache in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
+        os.environ.setdefault(cache, "64")
     if threads is None and "OMP_NUM_THREADS" not in os.environ:
         threads = max(1, int(min(torch.get_num_threads(), cpu_quota())))
     if threads:
