@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from onnx import TensorProto
 
 from benchmarks.figures import Figure, short, timed
 from benchmarks.sampler import CASES, GPU_CASE, as_served
@@ -12,6 +13,8 @@ from jumpflow.embedded import EMBEDDED
 from jumpflow.models import checkpoint
 from jumpflow.models.denoiser import Denoiser
 from jumpflow.models.devices import has_bfloat16, has_int8, matmul_rate
+from jumpflow.models.onnx_writer import Graph
+from jumpflow.models.runtime import session
 from jumpflow.service.served import token_budget
 from jumpflow.training.denoising import denoising_loss
 from jumpflow.training.fit import mean_bits
@@ -26,6 +29,14 @@ def operations(denoiser: Denoiser, rows: int, length: int) -> int:
     looked_up = 3 * size.width**2 if denoiser.transformer.runtime else 0  # the first block's projections
     for_each_token = (size.depth - 1) * block + keys_and_values - looked_up
     return 2 * rows * (length * for_each_token + block - keys_and_values + size.width * denoiser.vocab)
+
+
+def runtime_matmul_rate(size: int = 1024) -> float:
+    """In float32 under ONNX Runtime, which on some processors is twice torch's."""
+    op, matrix = Graph(), torch.randn(size, size)
+    graph = op.serialized(op.product(op.input("x", 2, TensorProto.FLOAT), matrix))
+    multiply = partial(session(graph, torch.get_num_threads()).run, None, {"x": matrix.numpy()})
+    return 2 * size**3 / min(timed(multiply) for _ in range(5))
 
 
 @torch.inference_mode()
@@ -43,7 +54,8 @@ def share_of_matmul_rate(name: str, denoiser: Denoiser, precision: str, goal: fl
     for _ in range(rounds):
         seconds = timed(lambda: [one_pass() for _ in range(PASSES)][-1].cpu())
         rates.append(PASSES * operations(denoiser, rows, length) / seconds)
-        peaks.append(matmul_rate(device, dtype))
+        by_runtime = runtime_matmul_rate() if network.runtime and precision == "float32" else 0
+        peaks.append(max(matmul_rate(device, dtype), by_runtime))
     detail = f"{short(float(np.median(rates)) / 1e9)} of {short(float(np.median(peaks)) / 1e9)} GFLOP/s"
     shares = (100 * np.array(rates) / peaks).tolist()
     what = f"{name}, full batches in {precision}: share of the matrix-multiply rate"
