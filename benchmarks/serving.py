@@ -4,14 +4,13 @@ import random
 import statistics
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import replace
 
 from benchmarks.figures import Figure, milliseconds, peak_resident_bytes, ratios, short
 from benchmarks.load import Load, Result, Server, jumpflow, litserve, take_turns
 
-# LitServe's settings to choose among: the batch size, the seconds it waits to fill one, the workers.
-TUNINGS = {
+Tuning = tuple[int, float, int]  # LitServe's batch size, the seconds it waits to fill one, and its workers
+TUNINGS: dict[str, list[Tuning]] = {
     "/sample": [(64, 0.02, 1), (32, 0.02, 2), (64, 0.0, 1), (64, 0.0, 2)],
     "/loglik": [(64, 0.002, 1), (32, 0.002, 2), (64, 0.0, 1), (16, 0.0, 2), (2, 0.0, 1), (2, 0.0, 2)],
 }
@@ -54,24 +53,29 @@ def against_litserve(rounds: int, texts: list[str]) -> Iterator[Figure]:
     ]
     with jumpflow() as server:
         server.bear(WARM_UP)
-        for route, tunings in TUNINGS.items():
-            with ExitStack() as stack:
-                peers = {tuning: stack.enter_context(litserve(route, *tuning)) for tuning in tunings}
-                for what, load, goal in contests:
-                    if load.route == route:
-                        yield from contest(what, load, goal, server, peers, rounds)
+        for route in TUNINGS:
+            own = [each for each in contests if each[1].route == route]
+            best = best_tunings(route, [load for _, load, _ in own])
+            for (what, load, goal), tuning in zip(own, best, strict=True):
+                yield from contest(what, load, goal, server, tuning, rounds)
+
+
+def best_tunings(route: str, loads: list[Load]) -> list[Tuning]:
+    """For each load. One peer runs at a time, since each takes gigabytes."""
+    trials = []
+    for tuning in TUNINGS[route]:
+        with litserve(route, *tuning) as peer:
+            trials.append([(peer.bear(load).rate, tuning) for load in loads])
+    return [max(column)[1] for column in zip(*trials, strict=True)]
 
 
 def contest(
-    what: str,
-    load: Load,
-    goal: float,
-    server: Server,
-    peers: dict[tuple[int, float, int], Server],
-    rounds: int,
+    what: str, load: Load, goal: float, server: Server, tuning: Tuning, rounds: int
 ) -> Iterator[Figure]:
-    batch, wait, workers = best = max(peers, key=lambda tuning: peers[tuning].bear(load).rate)
-    ours, theirs = take_turns(rounds, (server, load), (peers[best], load))
+    batch, wait, workers = tuning
+    with litserve(load.route, *tuning) as peer:
+        peer.bear(load)  # to warm it
+        ours, theirs = take_turns(rounds, (server, load), (peer, load))
     if load.clients == 1:
         yield latency(what, medians(theirs), medians(ours), at_least=goal)
         return
