@@ -86,8 +86,8 @@ def qm9(workshop: Workshop, folder: Path, split: str) -> Iterator[Figure]:
         return [Chem.MolToSmiles(each) for each in map(Chem.MolFromSmiles, texts) if each is not None]
 
     RDLogger.DisableLog("rdApp.*")
-    flags = "--valid", folder / "valid.smi", "--layers", 0, "--denoiser-share", 0.6
-    model = workshop.trained("molecules", folder / "train.smi", 100, *flags)
+    flags = "--valid", folder / "valid.smi", "--layers", 0
+    model = workshop.trained("molecules", folder / "train.smi", 120, *flags)
     figures = measured(model, read_lines(folder / f"{split}.smi"))
     yield bits("QM9: exact", figures["bits_per_token"], 1.08, effort(model))
     yield bound("QM9", figures)
