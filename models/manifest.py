@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from jumpflow.models.denoiser import Denoiser, Source
 from jumpflow.models.flow import Flow
@@ -44,14 +44,16 @@ class StageSpec(Part):
     stages: Annotated[int, Field(ge=1, lt=2**31)]
     reverse: bool
     offset: Annotated[int, Field(ge=0, le=1)] = 0
+    ngram_rows: NonNegativeInt = 0
 
     @classmethod
     def of(cls, network: StageNetwork) -> Self:
-        return cls(size=network.transformer.size, **asdict(network.order))
+        rows = len(network.ngrams.table) if network.ngrams else 0
+        return cls(size=network.transformer.size, ngram_rows=rows, **asdict(network.order))
 
     def build(self, vocab: int, max_length: int, outputs: int | None = None) -> StageNetwork:
         order = Order(self.stages, self.reverse, self.offset)
-        return StageNetwork(self.size, vocab, max_length, order, outputs=outputs)
+        return StageNetwork(self.size, vocab, max_length, order, outputs=outputs, ngram_rows=self.ngram_rows)
 
 
 class LayerSpec(Part):
@@ -90,8 +92,9 @@ class Manifest(Part):
 
     def least_weights(self) -> int:
         """A lower bound on the weights that these networks need, known without building them."""
-        sizes = [self.denoiser.size] if self.denoiser else []
+        networks = [(self.denoiser.size, 0)] if self.denoiser else []
         if self.flow:
-            sizes += [self.flow.base.size, *(layer.conditioner.size for layer in self.flow.layers)]
+            specs = self.flow.base, *(layer.conditioner for layer in self.flow.layers)
+            networks += [(spec.size, spec.ngram_rows) for spec in specs]
         rows = 2 * (len(self.tokenizer.vocabulary) + len(self.length_probabilities))
-        return sum(size.weights + rows * size.width for size in sizes)
+        return sum(size.weights + (rows + ngram_rows) * size.width for size, ngram_rows in networks)

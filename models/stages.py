@@ -4,13 +4,14 @@ Position d has the stage (d + offset) mod S, counted from either end. S = 1 sees
 is bipartite, S ≥ length sees everything before it (autoregressive), and between them lie blocks.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from jumpflow.models.layout import Layout, Wanted
+from jumpflow.models.ngrams import Ngrams
 from jumpflow.models.sequences import Ints
 from jumpflow.models.transformer import Size, Transformer
 
@@ -40,10 +41,12 @@ class StageNetwork(nn.Module):
         order: Order,
         dropout: float = 0.0,
         outputs: int | None = None,
+        ngram_rows: int = 0,
     ) -> None:
         super().__init__()
         self.order, self.vocab = order, vocab
         self.transformer = Transformer(size, vocab, max_length, dropout, outputs)
+        self.ngrams = Ngrams(ngram_rows, size.width) if ngram_rows else None
 
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
         """Integers (tokens,), or one-hot rows that carry a gradient -> logits (tokens, outputs)."""
@@ -52,7 +55,11 @@ class StageNetwork(nn.Module):
         visible = cells[..., None, :] <= cells[..., None]
         if layout.visible is not None:
             visible &= layout.visible
-        return self.transformer.forward(self._slots(tokens, stage, layout), layout, visible)
+        every = torch.arange(len(tokens), device=tokens.device)
+        slots, context = self._slots(tokens, stage, layout), self._context(tokens, stage, layout, every)
+        if context is not None:  # the transformer picks a token's context by its row
+            layout = replace(layout, row=every)
+        return self.transformer.forward(slots, layout, visible, context=context)
 
     def extend(self, tokens: Tensor, layout: Layout, now: Tensor, wanted: Wanted, cache: Tensor) -> Tensor:
         """The logits of each row's stage `now`, whose tokens are `wanted`. `cache` has earlier stages."""
@@ -60,7 +67,17 @@ class StageNetwork(nn.Module):
         visible = layout.grid.spread(stage)[:, None, None] <= now[:, None, None, None]
         if layout.visible is not None:
             visible &= layout.visible
-        return self.transformer.extend(self._slots(tokens, stage, layout), layout, visible, wanted, cache)
+        slots = self._slots(tokens, stage, layout)
+        context = self._context(tokens, stage, layout, wanted.index)
+        return self.transformer.extend(slots, layout, visible, wanted, cache, context)
+
+    def _context(self, tokens: Tensor, stage: Tensor, layout: Layout, places: Tensor) -> Tensor | None:
+        """The n-grams that lead up to these places. They reach back to the row's start, or to a stage 0."""
+        if self.ngrams is None:
+            return None
+        reach = stage.minimum(layout.remaining if self.order.reverse else layout.position)[places]
+        tokens = tokens.argmax(-1) if tokens.is_floating_point() else tokens
+        return self.ngrams.forward(tokens, places, reach, self.order.reverse)
 
     def _slots(self, tokens: Tensor, stage: Tensor, layout: Layout) -> Tensor:
         """A slot holds the token before it, which is of the stage before.

@@ -145,13 +145,24 @@ class Transformer(nn.Module):
         return self.head.new_zeros(size.depth, tokens, 2, size.heads, size.width // size.heads)
 
     def extend(
-        self, tokens: Tensor, layout: Layout, visible: Tensor, wanted: Wanted, cache: Tensor
+        self,
+        tokens: Tensor,
+        layout: Layout,
+        visible: Tensor,
+        wanted: Wanted,
+        cache: Tensor,
+        context: Tensor | None,
     ) -> Tensor:
-        """`forward`, computing only the wanted tokens. All others that they may see must be in `cache`."""
+        """`forward`, computing only the wanted tokens. All others that they may see must be in `cache`.
+
+        `context` (wanted, width) is added to them.
+        """
         tokens, position, remaining = (
             each[wanted.index] for each in (tokens, layout.position, layout.remaining)
         )
         x = self.embedding[tokens] + self.from_start[position] + self.from_end[remaining]
+        if context is not None:
+            x = x + context
         turns, bias = self.turns[position], torch.where(visible, 0.0, -math.inf)
         for block, own in zip(self.blocks, cache, strict=True):
             x = cast(Block, block).extend(x, layout, turns, bias, wanted, own)

@@ -21,6 +21,7 @@ from jumpflow.models.flow import Flow
 from jumpflow.models.layers import LAYERS
 from jumpflow.models.lengths import LengthLaw
 from jumpflow.models.model import Model
+from jumpflow.models.ngrams import Ngrams
 from jumpflow.models.schedules import LINEAR
 from jumpflow.models.sequences import Sequences
 from jumpflow.models.stages import Order, StageNetwork
@@ -53,7 +54,9 @@ def random_flow(vocab=3, max_length=8, layers=(("shift", FORWARD), ("shift", BAC
         return StageNetwork(TINY, vocab, max_length, order, outputs=outputs)
 
     stack = [LAYERS[kind](network(order, LAYERS[kind].outputs(vocab))) for kind, order in layers]
-    return scrambled(Flow(network(base), stack))
+    flow = scrambled(Flow(network(base), stack))
+    flow.base.ngrams = scrambled(Ngrams(101, TINY.width))
+    return flow
 
 
 def random_model(name="toy", letters="abc", max_length=8, source="mask", denoiser=True, flow=True):

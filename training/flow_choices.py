@@ -17,6 +17,7 @@ class FlowChoices:
 
     base: Literal["autoregressive", "factorized", "blocks"] = "autoregressive"
     stages: int | None = None
+    ngrams: bool = True
     layers: int | None = None
     flow: Literal["autoregressive", "bipartite"] | None = None
     scale: bool = False

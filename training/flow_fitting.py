@@ -79,9 +79,11 @@ class Phases:
         )
 
 
-def new_network(order: Order, recipe: Recipe, session: Session, outputs: int | None = None) -> StageNetwork:
-    vocab = len(session.corpus.tokenizer)
-    network = StageNetwork(recipe.size, vocab, session.corpus.max_length, order, recipe.dropout, outputs)
+def new_network(
+    order: Order, recipe: Recipe, session: Session, outputs: int | None = None, ngram_rows: int = 0
+) -> StageNetwork:
+    vocab, max_length = len(session.corpus.tokenizer), session.corpus.max_length
+    network = StageNetwork(recipe.size, vocab, max_length, order, recipe.dropout, outputs, ngram_rows)
     # Logits past the vocabulary choose a scale. It starts at 1, with the rest near enough for a gradient.
     network.transformer.head.data[vocab:] = 0
     network.transformer.head_bias.data[vocab + 1 :] = -0.2
@@ -121,7 +123,9 @@ def train_flow(
 
     # Layers seldom help a strong base, so unless they were asked for they get only a short trial.
     share = 1.0 if layers == 0 else 0.1 if choices.base == "factorized" else 0.88 if layers is None else 0.3
-    alone = Flow(new_network(choices.base_order(session.corpus.max_length), recipe, session))
+    order = choices.base_order(session.corpus.max_length)
+    ngram_rows = recipe.ngram_rows if choices.ngrams and order.stages > 1 else 0
+    alone = Flow(new_network(order, recipe, session, ngram_rows=ngram_rows))
     alone_bits = yield from phases.predict("base", alone.base, [], share)
     if layers == 0 or (layers is None and session.interrupted.is_set()):
         return alone, alone

@@ -34,6 +34,7 @@ class Recipe:
     last_rate: float  # as a share of `rate`: ending on large steps is one more guard against overfitting
     dropout: float
     weight_decay: float
+    ngram_rows: int
     validations: int = 10
 
     def __str__(self) -> str:
@@ -65,12 +66,15 @@ def choose_recipe(corpus: Corpus, operations: float, epochs: float) -> Recipe:
     tokens = max(data * epochs / min(1, crowding**0.5), 100_000)
     expected = min(tokens, affordable(size))
     overfitting = 0 if corpus.repetitive else min(1, expected / tokens)
+    batch_tokens = int(np.clip(1.6 * expected**0.5, 256, 65_536))
     return Recipe(
         size,
         tokens,
-        batch_tokens=int(np.clip(1.6 * expected**0.5, 256, 65_536)),
+        batch_tokens,
         rate=0.015 * (128 / size.width) ** 0.5,
         last_rate=0.02 + 0.35 * overfitting,
         dropout=round(0.1 * overfitting, 2) if overfitting > 0.2 else 0.0,
         weight_decay=round(0.05 + 0.25 * overfitting, 2),
+        # Every step updates the whole table, which should be a small part of the step.
+        ngram_rows=0 if corpus.repetitive else min(data // 5, 16 * batch_tokens),
     )

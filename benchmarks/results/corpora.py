@@ -56,7 +56,7 @@ def names(workshop: Workshop, folder: Path, split: str) -> Iterator[Figure]:
     yield bound("names", figures)
 
     flags = "--valid", folder / "valid.txt", "--only", "denoiser", "--source", "uniform"
-    uniform = workshop.trained("names-uniform", train, 6, *flags)
+    uniform = workshop.trained("names-uniform", train, 16, *flags)
     drawn = [samples(model, Options(256)) for model in (masked, uniform)]
     of_mask, of_uniform = (
         total_bits_per_token(logliks(masked, masked.need_flow(), each), each.lengths) for each in drawn
@@ -86,7 +86,7 @@ def qm9(workshop: Workshop, folder: Path, split: str) -> Iterator[Figure]:
         return [Chem.MolToSmiles(each) for each in map(Chem.MolFromSmiles, texts) if each is not None]
 
     RDLogger.DisableLog("rdApp.*")
-    flags = "--valid", folder / "valid.smi", "--layers", 0
+    flags = "--valid", folder / "valid.smi", "--layers", 0, "--no-ngrams"
     model = workshop.trained("molecules", folder / "train.smi", 120, *flags)
     figures = measured(model, read_lines(folder / f"{split}.smi"))
     yield bits("QM9: exact", figures["bits_per_token"], 1.08, effort(model))
@@ -118,7 +118,7 @@ def penn_treebank(workshop: Workshop, split: str) -> Iterator[Figure]:
         )
         return model, measured(model, held, draws=4)
 
-    serial, figures = trained("flow", 15, "--only flow --layers 0")
+    serial, figures = trained("flow", 12, "--only flow --layers 0")
     yield bits("Penn Treebank: exact", exact := figures["bits_per_token"], 1.65, effort(serial))
     blocks, figures = trained("blocks", 18, "--only flow --layers 0 --base blocks --stages 14")
     yield bits(

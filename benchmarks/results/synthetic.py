@@ -38,9 +38,8 @@ def scores(name: str, task: laws.Task, minutes: float, workshop: Workshop) -> It
     data = workshop.write(name, task.train)
     for index, flags in enumerate(FLOWS.values()):
         time = minutes if index else min(minutes, 0.1)  # a factorized base has next to nothing to learn
-        model = workshop.trained(
-            f"{name}-{index}", data, time, "--only", "flow", "--max-length", length, *flags.split()
-        )
+        flags += f" --only flow --no-ngrams --max-length {length}"
+        model = workshop.trained(f"{name}-{index}", data, time, *flags.split())
         test, errors = model.tokenizer.encode(task.test, length)
         assert not errors, "a symbol was never drawn"
         yield logliks(model, model.need_flow(), test)
