@@ -87,7 +87,7 @@ def qm9(workshop: Workshop, folder: Path, split: str) -> Iterator[Figure]:
 
     RDLogger.DisableLog("rdApp.*")
     flags = "--valid", folder / "valid.smi", "--layers", 0, "--no-ngrams"
-    model = workshop.trained("molecules", folder / "train.smi", 120, *flags)
+    model = workshop.trained("molecules", folder / "train.smi", 80, *flags)
     figures = measured(model, read_lines(folder / f"{split}.smi"))
     yield bits("QM9: exact", figures["bits_per_token"], 1.08, effort(model))
     yield bound("QM9", figures)
