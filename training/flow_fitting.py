@@ -90,6 +90,26 @@ def new_network(
     return network.to(session.device)
 
 
+def train_base(
+    choices: FlowChoices, phases: Phases, share: float
+) -> Generator[None, None, tuple[Flow, float]]:
+    """A flow with no layers, and its validation loss."""
+    recipe, session, started = phases.recipe, phases.session, time.monotonic()
+    order = choices.base_order(session.corpus.max_length)
+    ngram_rows = recipe.ngram_rows if choices.ngrams and order.stages > 1 else 0
+    base = new_network(order, recipe, session, ngram_rows=ngram_rows)
+    bits = yield from phases.predict("base", base, [], share)
+
+    # Some data only overfits a table of n-grams, so time to spare goes to a base without one.
+    spare, now = share * (phases.deadline - time.monotonic()), time.monotonic()
+    if ngram_rows and spare > (now - started) / 2 and not session.interrupted.is_set():
+        phases.left += share
+        plain = new_network(order, recipe, session)
+        if (plain_bits := (yield from phases.predict("base, no n-grams", plain, [], share))) < bits:
+            base, bits = plain, plain_bits
+    return Flow(base), bits
+
+
 def add_layers(
     alone: Flow, choices: FlowChoices, phases: Phases
 ) -> Generator[None, None, tuple[Flow, float]]:
@@ -123,10 +143,7 @@ def train_flow(
 
     # Layers seldom help a strong base, so unless they were asked for they get only a short trial.
     share = 1.0 if layers == 0 else 0.1 if choices.base == "factorized" else 0.88 if layers is None else 0.3
-    order = choices.base_order(session.corpus.max_length)
-    ngram_rows = recipe.ngram_rows if choices.ngrams and order.stages > 1 else 0
-    alone = Flow(new_network(order, recipe, session, ngram_rows=ngram_rows))
-    alone_bits = yield from phases.predict("base", alone.base, [], share)
+    alone, alone_bits = yield from train_base(choices, phases, share)
     if layers == 0 or (layers is None and session.interrupted.is_set()):
         return alone, alone
     flow, bits = yield from add_layers(alone, choices, phases)
