@@ -66,7 +66,7 @@ def train(
         Literal["autoregressive", "factorized", "blocks"], for_flow("The distribution under the layers.")
     ] = "autoregressive",
     stages: Annotated[int | None, for_flow("Passes to sample blocks. Absent: 16.", min=1, max=4096)] = None,
-    ngrams: Annotated[bool, for_flow("Give the base a table of n-grams: better, and a larger file.")] = True,
+    ngrams: Annotated[bool, for_flow("Give the base counts of n-grams: better, and a larger file.")] = True,
     layers: Annotated[int | None, for_flow("Absent: kept if validation improves.", min=0, max=16)] = None,
     flow: Annotated[
         Literal["autoregressive", "bipartite"] | None, for_flow("The layers. Absent: bipartite over blocks.")

@@ -57,7 +57,8 @@ def save(model: Model, path: Path) -> None:
 def compact(weight: Tensor) -> Tensor:
     """In float16 where that loses nothing."""
     weight = weight.cpu().contiguous()
-    return weight.half() if torch.equal(weight.half().float(), weight) else weight
+    fits = weight.is_floating_point() and torch.equal(weight.half().float(), weight)
+    return weight.half() if fits else weight
 
 
 def load(path: Path, device: torch.device | str = "cpu") -> Model:

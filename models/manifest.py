@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 from jumpflow.models.denoiser import Denoiser, Source
 from jumpflow.models.flow import Flow
 from jumpflow.models.layers import LAYERS, Layer, LayerKind
+from jumpflow.models.ngrams import Ngrams
 from jumpflow.models.schedules import SCHEDULES, ScheduleName
 from jumpflow.models.stages import Order, StageNetwork
 from jumpflow.models.transformer import Size
@@ -44,16 +45,19 @@ class StageSpec(Part):
     stages: Annotated[int, Field(ge=1, lt=2**31)]
     reverse: bool
     offset: Annotated[int, Field(ge=0, le=1)] = 0
-    ngram_rows: NonNegativeInt = 0
+    ngrams: NonNegativeInt = 0
 
     @classmethod
     def of(cls, network: StageNetwork) -> Self:
-        rows = len(network.ngrams.table) if network.ngrams else 0
-        return cls(size=network.transformer.size, ngram_rows=rows, **asdict(network.order))
+        ngrams = len(network.ngrams.entries) if network.ngrams else 0
+        return cls(size=network.transformer.size, ngrams=ngrams, **asdict(network.order))
 
     def build(self, vocab: int, max_length: int, outputs: int | None = None) -> StageNetwork:
         order = Order(self.stages, self.reverse, self.offset)
-        return StageNetwork(self.size, vocab, max_length, order, outputs=outputs, ngram_rows=self.ngram_rows)
+        network = StageNetwork(self.size, vocab, max_length, order, outputs=outputs)
+        if self.ngrams:
+            network.ngrams = Ngrams(self.ngrams, vocab, self.size.width)
+        return network
 
 
 class LayerSpec(Part):
@@ -95,6 +99,6 @@ class Manifest(Part):
         networks = [(self.denoiser.size, 0)] if self.denoiser else []
         if self.flow:
             specs = self.flow.base, *(layer.conditioner for layer in self.flow.layers)
-            networks += [(spec.size, spec.ngram_rows) for spec in specs]
+            networks += [(spec.size, spec.ngrams) for spec in specs]
         rows = 2 * (len(self.tokenizer.vocabulary) + len(self.length_probabilities))
-        return sum(size.weights + (rows + ngram_rows) * size.width for size, ngram_rows in networks)
+        return sum(size.weights + rows * size.width + ngrams for size, ngrams in networks)

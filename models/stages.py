@@ -41,12 +41,11 @@ class StageNetwork(nn.Module):
         order: Order,
         dropout: float = 0.0,
         outputs: int | None = None,
-        ngram_rows: int = 0,
     ) -> None:
         super().__init__()
         self.order, self.vocab = order, vocab
         self.transformer = Transformer(size, vocab, max_length, dropout, outputs)
-        self.ngrams = Ngrams(ngram_rows, size.width) if ngram_rows else None
+        self.ngrams: Ngrams | None = None
 
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
         """Integers (tokens,), or one-hot rows that carry a gradient -> logits (tokens, outputs)."""
@@ -72,12 +71,12 @@ class StageNetwork(nn.Module):
         return self.transformer.extend(slots, layout, visible, wanted, cache, context)
 
     def _context(self, tokens: Tensor, stage: Tensor, layout: Layout, places: Tensor) -> Tensor | None:
-        """The n-grams that lead up to these places. They reach back to the row's start, or to a stage 0."""
+        """What the n-grams say of these places. A context must lie wholly in earlier stages."""
         if self.ngrams is None:
             return None
-        reach = stage.minimum(layout.remaining if self.order.reverse else layout.position)[places]
+        position = layout.remaining if self.order.reverse else layout.position
         tokens = tokens.argmax(-1) if tokens.is_floating_point() else tokens
-        return self.ngrams.forward(tokens, places, reach, self.order.reverse)
+        return self.ngrams.forward(tokens, places, position[places], stage[places], self.order.reverse)
 
     def _slots(self, tokens: Tensor, stage: Tensor, layout: Layout) -> Tensor:
         """A slot holds the token before it, which is of the stage before.

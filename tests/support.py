@@ -21,7 +21,6 @@ from jumpflow.models.flow import Flow
 from jumpflow.models.layers import LAYERS
 from jumpflow.models.lengths import LengthLaw
 from jumpflow.models.model import Model
-from jumpflow.models.ngrams import Ngrams
 from jumpflow.models.schedules import LINEAR
 from jumpflow.models.sequences import Sequences
 from jumpflow.models.stages import Order, StageNetwork
@@ -30,6 +29,7 @@ from jumpflow.models.transformer import Size
 from jumpflow.service.server import configure
 from jumpflow.service.service import Service
 from jumpflow.service.settings import Settings
+from jumpflow.training.counting import count_ngrams
 
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")
@@ -49,13 +49,18 @@ def random_denoiser(source="mask", vocab=3, max_length=8, schedule=LINEAR):
     return scrambled(Denoiser(TINY, vocab, max_length, source, schedule=schedule))
 
 
+def random_ngrams(vocab):
+    data = Sequences(np.random.default_rng(0).integers(vocab, size=3000), np.full(500, 6))
+    return scrambled(count_ngrams(data, vocab, TINY.width, torch.device("cpu")))
+
+
 def random_flow(vocab=3, max_length=8, layers=(("shift", FORWARD), ("shift", BACKWARD)), base=FORWARD):
     def network(order, outputs=None):
         return StageNetwork(TINY, vocab, max_length, order, outputs=outputs)
 
     stack = [LAYERS[kind](network(order, LAYERS[kind].outputs(vocab))) for kind, order in layers]
     flow = scrambled(Flow(network(base), stack))
-    flow.base.ngrams = scrambled(Ngrams(101, TINY.width))
+    flow.base.ngrams = random_ngrams(vocab)
     return flow
 
 

@@ -102,7 +102,7 @@ def test_a_torn_file_is_refused_by_name(path, kept):
         ),
         (lambda weights, top, manifest: manifest["denoiser"]["size"].update(heads=0), "denoiser.size"),
         (
-            lambda weights, top, manifest: manifest["flow"]["base"].update(ngram_rows=2**40),
+            lambda weights, top, manifest: manifest["flow"]["base"].update(ngrams=2**40),
             "does not describe",
         ),
         (

@@ -4,7 +4,6 @@ import torch
 
 from jumpflow.models.flow_sampler import FlowSampler
 from jumpflow.models.layout import Layout
-from jumpflow.models.ngrams import Ngrams
 from jumpflow.models.randomness import sample_keys
 from jumpflow.models.runs import Options, cut_into_runs
 from jumpflow.models.runtime import accelerate
@@ -19,6 +18,7 @@ from tests.support import (
     pack,
     random_flow,
     random_model,
+    random_ngrams,
     scrambled,
     unpack,
 )
@@ -105,7 +105,8 @@ def test_probabilities_of_all_lengths_sum_to_one():
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(("stages", "offset"), [(1, 0), (2, 0), (2, 1), (3, 0), (7, 0)])
 def test_a_prediction_depends_on_earlier_stages_alone(stages, offset, reverse):
-    network = scrambled(StageNetwork(TINY, 3, 7, Order(stages, reverse, offset), ngram_rows=101))
+    network = scrambled(StageNetwork(TINY, 3, 7, Order(stages, reverse, offset)))
+    network.ngrams = random_ngrams(3)
     tokens, layout = torch.zeros(11, dtype=torch.long), Layout.packed(np.array([7, 4]), CPU)
     stage = [((6 - d if reverse else d) + offset) % stages for d in range(7)]
     before = network(tokens, layout)
@@ -113,16 +114,6 @@ def test_a_prediction_depends_on_earlier_stages_alone(stages, offset, reverse):
         moved = (network(tokens.index_fill(0, torch.tensor(changed), 1), layout) != before).any(-1).tolist()
         is_last = changed == (0 if reverse else 6)  # no slot follows it, so nothing sees it
         assert moved == [stage[d] > stage[changed] and not is_last for d in range(7)] + [False] * 4
-
-
-def test_the_n_gram_hash_is_the_one_that_checkpoints_were_trained_with():
-    ngrams = Ngrams(1000, 1000).eval()
-    ngrams.table.data = torch.eye(1000)
-    (hits,) = ngrams(torch.tensor([9, 7, 0, 4, 9]), torch.tensor([4]), torch.tensor([3]), False)
-    terms = [6 * 1_103_515_245, 2 * 742_938_285, 9 * 950_706_376, 1_226_874_159, 1_343_714_438]
-    assert set(hits.nonzero().flatten().tolist()) == {
-        sum(terms[:n]) % (2**31 - 1) % 1000 for n in (2, 3, 4, 5)
-    }
 
 
 @pytest.mark.parametrize(("base", "passes"), [("factorized", 1 + 4 * 2), ("blocks", 3 + 4 * 2)])

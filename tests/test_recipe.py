@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from jumpflow.models import checkpoint
-from jumpflow.training import flow_fitting
 from jumpflow.training.precision import Speeds
 from jumpflow.training.sample_quality import Point, enough_steps
 
@@ -41,21 +40,3 @@ def test_every_network_learns_in_mixed_precision(jumpflow, tmp_path, monkeypatch
     ).status
     figures = checkpoint.load(out).report["validation"]
     assert max(figures["bits_per_token"], figures["denoiser_loss_bits"]) < np.log2(6) / 2
-
-
-@pytest.mark.parametrize(
-    ("flag", "loss_without", "kept"),
-    [("--ngrams", 2.1, True), ("--ngrams", 1.9, False), ("--no-ngrams", 2.1, False)],
-)
-def test_a_table_of_ngrams_is_kept_only_if_it_validates_better(
-    jumpflow, tmp_path, monkeypatch, flag, loss_without, kept
-):
-    def fit(name, network, *_):
-        yield
-        return loss_without if network.ngrams is None else 2.0
-
-    monkeypatch.setattr(flow_fitting, "fit", fit)
-    data, out = tmp_path / "data.txt", tmp_path / "m.safetensors"
-    data.write_text("\n".join(map(str, range(500))))
-    assert not jumpflow("train", data, "--out", out, "--only", "flow", "--layers", 0, flag).status
-    assert (checkpoint.load(out).flow.base.ngrams is not None) == kept

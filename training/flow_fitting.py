@@ -16,6 +16,7 @@ from jumpflow.models.layers import LAYERS, Layer
 from jumpflow.models.layout import Layout, upload
 from jumpflow.models.sequences import Sequences
 from jumpflow.models.stages import Order, StageNetwork
+from jumpflow.training.counting import count_ngrams
 from jumpflow.training.fit import Loss, Session, fit
 from jumpflow.training.flow_choices import TEMPERATURE, FlowChoices
 from jumpflow.training.recipe import Recipe, choose_recipe
@@ -79,35 +80,13 @@ class Phases:
         )
 
 
-def new_network(
-    order: Order, recipe: Recipe, session: Session, outputs: int | None = None, ngram_rows: int = 0
-) -> StageNetwork:
+def new_network(order: Order, recipe: Recipe, session: Session, outputs: int | None = None) -> StageNetwork:
     vocab, max_length = len(session.corpus.tokenizer), session.corpus.max_length
-    network = StageNetwork(recipe.size, vocab, max_length, order, recipe.dropout, outputs, ngram_rows)
+    network = StageNetwork(recipe.size, vocab, max_length, order, recipe.dropout, outputs)
     # Logits past the vocabulary choose a scale. It starts at 1, with the rest near enough for a gradient.
     network.transformer.head.data[vocab:] = 0
     network.transformer.head_bias.data[vocab + 1 :] = -0.2
     return network.to(session.device)
-
-
-def train_base(
-    choices: FlowChoices, phases: Phases, share: float
-) -> Generator[None, None, tuple[Flow, float]]:
-    """A flow with no layers, and its validation loss."""
-    recipe, session, started = phases.recipe, phases.session, time.monotonic()
-    order = choices.base_order(session.corpus.max_length)
-    ngram_rows = recipe.ngram_rows if choices.ngrams and order.stages > 1 else 0
-    base = new_network(order, recipe, session, ngram_rows=ngram_rows)
-    bits = yield from phases.predict("base", base, [], share)
-
-    # Some data only overfits a table of n-grams, so time to spare goes to a base without one.
-    spare, now = share * (phases.deadline - time.monotonic()), time.monotonic()
-    if ngram_rows and spare > (now - started) / 2 and not session.interrupted.is_set():
-        phases.left += share
-        plain = new_network(order, recipe, session)
-        if (plain_bits := (yield from phases.predict("base, no n-grams", plain, [], share))) < bits:
-            base, bits = plain, plain_bits
-    return Flow(base), bits
 
 
 def add_layers(
@@ -119,6 +98,7 @@ def add_layers(
     orders = choices.layer_orders(corpus.max_length)
     stack = [kind(new_network(order, phases.recipe, phases.session, outputs)) for order in orders]
     flow = Flow(copy.deepcopy(alone.base), stack)
+    flow.base.ngrams = None  # they were counted on the data, which the layers hide from the base
     if choices.by_cross_entropy:
         for_layers = rest * (0.7 if choices.base == "factorized" else 0.35)
         for index, layer in enumerate(stack):
@@ -143,7 +123,13 @@ def train_flow(
 
     # Layers seldom help a strong base, so unless they were asked for they get only a short trial.
     share = 1.0 if layers == 0 else 0.1 if choices.base == "factorized" else 0.88 if layers is None else 0.3
-    alone, alone_bits = yield from train_base(choices, phases, share)
+    order = choices.base_order(session.corpus.max_length)
+    alone = Flow(new_network(order, recipe, session))
+    if choices.ngrams and recipe.ngrams and order.stages > 1:
+        alone.base.ngrams = count_ngrams(
+            session.corpus.train, alone.base.vocab, recipe.size.width, session.device
+        )
+    alone_bits = yield from phases.predict("base", alone.base, [], share)
     if layers == 0 or (layers is None and session.interrupted.is_set()):
         return alone, alone
     flow, bits = yield from add_layers(alone, choices, phases)

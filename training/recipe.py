@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jumpflow.models import ngrams
 from jumpflow.models.transformer import Size
 from jumpflow.training.corpus import Corpus
 
@@ -22,6 +23,7 @@ SIZES = [
 WEIGHTS_PER_DATA_TOKEN = 6  # at most: a larger network only overfits sooner
 TOKENS_SEEN_PER_WEIGHT = 12  # at least, unless the data runs out first: a larger one stays half trained
 ENOUGH_EPOCHS = 20  # the data has as good as run out by then
+MOST_COUNTED = 10_000_000  # tokens whose n-grams are counted, at about 200 bytes of working memory each
 OPERATIONS_PER_WEIGHT_AND_TOKEN = 6  # a multiplication and an addition; once forward and twice backward
 
 
@@ -34,7 +36,7 @@ class Recipe:
     last_rate: float  # as a share of `rate`: ending on large steps is one more guard against overfitting
     dropout: float
     weight_decay: float
-    ngram_rows: int
+    ngrams: bool
     validations: int = 10
 
     def __str__(self) -> str:
@@ -75,6 +77,8 @@ def choose_recipe(corpus: Corpus, operations: float, epochs: float) -> Recipe:
         last_rate=0.02 + 0.35 * overfitting,
         dropout=round(0.1 * overfitting, 2) if overfitting > 0.2 else 0.0,
         weight_decay=round(0.05 + 0.25 * overfitting, 2),
-        # Every step updates the whole table, which should be a small part of the step.
-        ngram_rows=0 if corpus.repetitive else min(data // 5, 16 * batch_tokens),
+        # Counting them, and multiplying by their counts, should both be small parts of the work.
+        ngrams=not corpus.repetitive
+        and data <= min(MOST_COUNTED, 4 * expected)
+        and len(ngrams.SIZES) * len(corpus.tokenizer) * size.width <= size.weights,
     )

@@ -118,9 +118,9 @@ def penn_treebank(workshop: Workshop, split: str) -> Iterator[Figure]:
         )
         return model, measured(model, held, draws=4)
 
-    serial, figures = trained("flow", 12, "--only flow --layers 0")
+    serial, figures = trained("flow", 15, "--only flow --layers 0")
     yield bits("Penn Treebank: exact", exact := figures["bits_per_token"], 1.65, effort(serial))
-    blocks, figures = trained("blocks", 18, "--only flow --layers 0 --base blocks --stages 14")
+    blocks, figures = trained("blocks", 15, "--only flow --layers 0 --base blocks --stages 14")
     yield bits(
         "14 stages of blocks: exact", figures["bits_per_token"], round(exact + 0.35, 3), effort(blocks)
     )

@@ -18,11 +18,7 @@ def bits_per_token(train: list[str], test: list[str], order: int, discounts: lis
     counts, level = Counter[str](), Counter(grams(train, order))
     for _ in range(order):
         counts.update(level)
-        # A shorter gram counts the distinct characters before it, unless only the line's start can be there.
-        shorter = Counter[str]()
-        for gram, count in level.items():
-            shorter[gram[1:]] += count if gram[1:2] == START else 1
-        level = shorter
+        level = Counter(gram[1:] for gram in level)  # a shorter gram counts the distinct characters before it
     totals, kinds = Counter[str](), Counter(gram[:-1] for gram in counts)
     for gram, count in counts.items():
         totals[gram[:-1]] += count
@@ -41,9 +37,9 @@ def bits_per_token(train: list[str], test: list[str], order: int, discounts: lis
 
 def best(train: list[str], test: list[str]) -> tuple[float, int, float]:
     """The fewest bits per token, with the order and discount. Choosing on `test` favours the baseline."""
-    discounts = [0.65, 0.75, 0.85, 0.95]
+    discounts = [0.55, 0.65, 0.75, 0.85, 0.95]
     return min(
         (bits, order, discount)
-        for order in range(3, 11)
+        for order in range(3, 13)
         for bits, discount in zip(bits_per_token(train, test, order, discounts), discounts, strict=True)
     )
