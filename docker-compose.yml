@@ -1,4 +1,4 @@
-# docker compose up                          serves the embedded model
+# docker compose up                          serves the embedded models
 # MODELS=./my-folder docker compose up       serves every checkpoint in a folder
 services:
   jumpflow:
