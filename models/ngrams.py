@@ -21,7 +21,7 @@ class Ngrams(nn.Module):
         super().__init__()
         self.vocab = vocab
         self.least_count = 1  # rarer n-grams were dropped; only training needs to know
-        self.entries = nn.Buffer(torch.zeros(entries, dtype=torch.int64))  # ascending
+        self.entries: Tensor = nn.Buffer(torch.zeros(entries, dtype=torch.int64))  # ascending
         self.weight = nn.Parameter(torch.zeros(len(SIZES) * vocab, width))
         back = range(1, max(SIZES) + 1)
         self.back = nn.Buffer(torch.tensor(back), persistent=False)
