@@ -7,7 +7,9 @@ services:
     ports:
       - "127.0.0.1:${PORT:-8000}:8000"
     environment:
-      JUMPFLOW_PATHS: "${MODELS:+/models}"
+      MODELS: "${MODELS:-}"
+    # The shell makes the choice, since Compose 1 has no ${NAME:+value}.
+    entrypoint: ["sh", "-c", "exec jumpflow serve $${MODELS:+/models}"]
     volumes:
       - "${MODELS:-./jumpflow/embedded}:/models:ro"
     read_only: true
