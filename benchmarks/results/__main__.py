@@ -8,6 +8,7 @@ import typer
 from benchmarks.figures import HEADER
 from benchmarks.results import corpora, synthetic
 from benchmarks.results.workshop import Workshop
+from jumpflow.models.devices import tune_process
 
 
 def main(
@@ -28,6 +29,7 @@ def main(
         raise typer.BadParameter("names, words and qm9 need DATA, and the others take none")
     for each in folder, plots:
         each.mkdir(parents=True, exist_ok=True)
+    tune_process()
     workshop = Workshop(folder, effort)
     if task == "synthetic":
         rows = synthetic.table(workshop, plots)

@@ -120,9 +120,9 @@ def penn_treebank(workshop: Workshop, split: str) -> Iterator[Figure]:
 
     serial, figures = trained("flow", 15, "--only flow --layers 0")
     yield bits("Penn Treebank: exact", exact := figures["bits_per_token"], 1.65, effort(serial))
-    blocks, figures = trained("blocks", 15, "--only flow --layers 0 --base blocks --stages 14")
+    blocks, figures = trained("blocks", 15, "--only flow --layers 0 --base blocks")
     yield bits(
-        "14 stages of blocks: exact", figures["bits_per_token"], round(exact + 0.35, 3), effort(blocks)
+        "16 stages of blocks: exact", figures["bits_per_token"], round(exact + 0.35, 3), effort(blocks)
     )
     paper, figures = trained("bipartite", 4, "--only flow --base factorized --flow bipartite --layers 4")
     detail = f"{effort(paper)}; the layers earn {paper.report['layers_earn_bits']:.2f}"
