@@ -5,8 +5,11 @@ import pytest
 import torch
 
 from jumpflow.models import checkpoint
+from jumpflow.training.corpus import read_corpus
+from jumpflow.training.flow_choices import FlowChoices
 from jumpflow.training.precision import Speeds
 from jumpflow.training.sample_quality import Point, enough_steps
+from jumpflow.training.trainer import with_affordable_validation
 
 
 @pytest.mark.parametrize(
@@ -40,3 +43,23 @@ def test_every_network_learns_in_mixed_precision(jumpflow, tmp_path, monkeypatch
     ).status
     figures = checkpoint.load(out).report["validation"]
     assert max(figures["bits_per_token"], figures["denoiser_loss_bits"]) < np.log2(6) / 2
+
+
+def test_a_deep_flow_validates_on_less_since_it_does_so_more_often(tmp_path):
+    (data := tmp_path / "data.txt").write_text("\n".join(f"{each:0100}" for each in range(2000)))
+    rng = np.random.default_rng(0)
+    corpus = read_corpus(data, data, None, rng, print)
+    plain, deep = (
+        len(with_affordable_validation(corpus, 1e13, FlowChoices(layers=layers), rng).valid)
+        for layers in (0, 4)
+    )
+    assert 4 * deep < plain < len(corpus.valid)
+
+
+def test_a_factorized_base_knows_the_frequencies_however_short_the_time(jumpflow, tmp_path):
+    law, data, out = np.array([0.85, 0.1, 0.05]), tmp_path / "data.txt", tmp_path / "m.safetensors"
+    data.write_text("\n".join(map("".join, np.random.default_rng(0).choice(list("abc"), (2000, 40), p=law))))
+    flags = "--minutes", 1e-4, "--only", "flow", "--base", "factorized", "--layers", 0
+    assert not jumpflow("train", data, "--out", out, *flags).status
+    bits = checkpoint.load(out).report["validation"]["bits_per_token"]
+    assert bits == pytest.approx(-law @ np.log2(law) * 40 / 41, abs=0.06)

@@ -17,7 +17,7 @@ from jumpflow.models.layout import Layout, upload
 from jumpflow.models.sequences import Sequences
 from jumpflow.models.stages import Order, StageNetwork
 from jumpflow.training.counting import count_ngrams
-from jumpflow.training.fit import Loss, Session, fit
+from jumpflow.training.fit import Loss, Session, batches, fit
 from jumpflow.training.flow_choices import TEMPERATURE, FlowChoices
 from jumpflow.training.recipe import Recipe, choose_recipe
 from jumpflow.training.straight_through import negative_loglik
@@ -25,15 +25,27 @@ from jumpflow.training.straight_through import negative_loglik
 EPOCHS = 11
 
 
-def prediction_loss(
-    network: StageNetwork, above: Sequence[Layer], batch: Sequences, rng: np.random.Generator
-) -> tuple[Tensor, int]:
-    """The network's cross-entropy on the tokens that reach it through the layers above, which stay fixed."""
+def arriving(network: StageNetwork, above: Sequence[Layer], batch: Sequences) -> tuple[Tensor, Layout]:
+    """The tokens that reach a network through the layers above it, which stay fixed."""
     device = network.transformer.head.device
     tokens, layout = upload(batch.tokens, device), Layout.packed(batch.lengths, device)
     with torch.no_grad(), torch.autocast(device.type, enabled=False):  # rounding would change the bijection
         for layer in above:
             tokens = layer.encode(layer.conditioner(tokens, layout), tokens)
+    return tokens, layout
+
+
+def start_from_frequencies(network: StageNetwork, above: Sequence[Layer], session: Session) -> None:
+    """They are most of what a factorized base can learn, and gradient steps are slow to find them."""
+    tokens, _ = arriving(network, above, next(batches(session.corpus.train, 4096, session.rng)))
+    network.transformer.head.data.zero_()
+    network.transformer.head_bias.data.copy_(tokens.bincount(minlength=network.vocab).log1p())
+
+
+def prediction_loss(
+    network: StageNetwork, above: Sequence[Layer], batch: Sequences, rng: np.random.Generator
+) -> tuple[Tensor, int]:
+    tokens, layout = arriving(network, above, batch)
     return F.cross_entropy(network(tokens, layout)[:, : network.vocab], tokens, reduction="sum"), len(tokens)
 
 
@@ -75,6 +87,8 @@ class Phases:
     def predict(
         self, name: str, network: StageNetwork, above: Sequence[Layer], share: float
     ) -> Generator[None, None, float]:
+        if network.order.stages == 1:
+            start_from_frequencies(network, above, self.session)
         return self.run(
             name, network, partial(prediction_loss, network, above), network.transformer.cost, share
         )

@@ -76,7 +76,7 @@ def train(request: Request, device: torch.device) -> Model:
         speeds = Speeds.of(device)
         rate = EFFICIENCY * speeds.typical
         operations = {name: rate * seconds * share for name, share in request.shares.items()}
-        corpus = with_affordable_validation(corpus, max(operations.values()), rng)
+        corpus = with_affordable_validation(corpus, max(operations.values()), request.flow, rng)
         progress.say(
             f"Training on {len(corpus.train):,} sequences ({len(corpus.tokenizer):,} distinct characters) "
             f"and validating on {len(corpus.valid):,}, on {device}. Ctrl-C keeps the best so far."
@@ -125,9 +125,15 @@ def unwritable(out: Path, error: OSError) -> InputError:
     return InputError("bad_output", f"cannot write --out {out}: {error.strerror}")
 
 
-def with_affordable_validation(corpus: Corpus, operations: float, rng: np.random.Generator) -> Corpus:
-    """Keep as much of the validation data as a hundredth of the operations can score."""
-    tokens = max(4096, 0.01 * operations / (2 * choose_recipe(corpus, operations, 1).size.weights))
+def with_affordable_validation(
+    corpus: Corpus, operations: float, flow: FlowChoices, rng: np.random.Generator
+) -> Corpus:
+    """Keep as much of the validation data as a twentieth of the operations can score, every time."""
+    recipe = choose_recipe(corpus, operations, 1)
+    networks = 1 if flow.layers == 0 else 1 + len(flow.layer_orders(corpus.max_length))
+    # Each layer has a phase, which validates three times through all those above it. Two more use them all.
+    passes = recipe.validations + 3 * (sum(range(networks)) + 2 * networks)
+    tokens = max(4096, 0.05 * operations / (passes * 2 * recipe.size.weights))
     rows = rng.permutation(len(corpus.valid))[:MOST_VALIDATION]
     count = corpus.valid.lengths[rows].cumsum().searchsorted(tokens, side="right")
     return replace(corpus, valid=corpus.valid.take(rows[:count]))
