@@ -1,5 +1,6 @@
 """The product as a user meets it: real processes, real sockets, real curl."""
 
+import csv
 import json
 import os
 import re
@@ -61,7 +62,7 @@ def test_a_wheel_serves_outside_the_checkout_beside_a_users_own_models_package(t
         assert client.post("/sample").json()["model"] == "names"
 
 
-def test_the_embedded_model_is_small_and_knows_names(jumpflow, tmp_path):
+def test_the_embedded_names_are_small_and_know_names(jumpflow, tmp_path):
     assert EMBEDDED["names"].stat().st_size < 4_000_000
     (tmp_path / "data.txt").write_text("marianna\njayden\nxqzvvkpt\nnedyaj\n")
     rows = [
@@ -69,3 +70,16 @@ def test_the_embedded_model_is_small_and_knows_names(jumpflow, tmp_path):
     ]
     percentiles = [float(row[4]) for row in rows]
     assert min(percentiles[:2]) > 70 and max(percentiles[2:]) < 20
+
+
+def test_the_embedded_molecules_are_small_and_know_valence(jumpflow, tmp_path):
+    assert EMBEDDED["molecules"].stat().st_size < 6_000_000
+    pairs = [
+        ("CC1CC1C(=O)CCO", "CC1CC1C(#O)CCO"),  # a carbon with five bonds
+        ("OCC1CCC(O)C1O", "OCC1CCC(O)CCO"),  # a ring left open
+        ("CC(C)CC(=O)CCO", "CC(C)CC(=OCCCO"),  # a branch left open
+    ]
+    (tmp_path / "data.smi").write_text("\n".join(text for pair in pairs for text in pair))
+    rows = csv.DictReader(jumpflow("score", "molecules", tmp_path / "data.smi").out.splitlines())
+    logliks = [float(row["loglik"]) for row in rows]
+    assert all(real > broken + 5 for real, broken in zip(logliks[::2], logliks[1::2], strict=True))

@@ -127,7 +127,7 @@ def penn_treebank(workshop: Workshop, split: str) -> Iterator[Figure]:
     paper, figures = trained("bipartite", 4, "--only flow --base factorized --flow bipartite --layers 4")
     detail = f"{effort(paper)}; the layers earn {paper.report['layers_earn_bits']:.2f}"
     yield bits("4 bipartite layers, factorized base: exact", figures["bits_per_token"], None, detail)
-    model, figures = trained("denoiser", 28, "--only denoiser")
+    model, figures = trained("denoiser", 55, "--only denoiser")
     yield bound("Penn Treebank", figures, 2.3, effort(model))
     yield from speed_ups("blocks", blocks.need_flow(), serial.need_flow())
     yield from speed_ups("bipartite", paper.need_flow(), serial.need_flow())
