@@ -124,7 +124,7 @@ def penn_treebank(workshop: Workshop, split: str) -> Iterator[Figure]:
     yield bits(
         "16 stages of blocks: exact", figures["bits_per_token"], round(exact + 0.35, 3), effort(blocks)
     )
-    paper, figures = trained("bipartite", 4, "--only flow --base factorized --flow bipartite --layers 4")
+    paper, figures = trained("bipartite", 15, "--only flow --base factorized --flow bipartite --layers 4")
     detail = f"{effort(paper)}; the layers earn {paper.report['layers_earn_bits']:.2f}"
     yield bits("4 bipartite layers, factorized base: exact", figures["bits_per_token"], None, detail)
     model, figures = trained("denoiser", 55, "--only denoiser")
