@@ -81,5 +81,6 @@ def test_the_embedded_molecules_are_small_and_know_valence(jumpflow, tmp_path):
     ]
     (tmp_path / "data.smi").write_text("\n".join(text for pair in pairs for text in pair))
     rows = csv.DictReader(jumpflow("score", "molecules", tmp_path / "data.smi").out.splitlines())
-    logliks = [float(row["loglik"]) for row in rows]
-    assert all(real > broken + 5 for real, broken in zip(logliks[::2], logliks[1::2], strict=True))
+    logliks = {row["sequence"]: float(row["loglik"]) for row in rows}
+    for real, broken in pairs:
+        assert logliks[real] > logliks[broken] + 5
