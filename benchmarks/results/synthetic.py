@@ -13,13 +13,13 @@ from jumpflow.training.evaluation import logliks
 
 # With the minutes for each flow.
 TASKS: dict[str, tuple[Callable[[], laws.Task], float]] = {
-    "table 2,2": (partial(laws.full_rank, 2, 2), 0.05),
+    "table 2,2": (partial(laws.full_rank, 2, 2), 0.25),
     "table 5,5": (partial(laws.full_rank, 5, 5), 1),
     "table 5,10": (partial(laws.full_rank, 5, 10), 0.3),
     "Potts 0.1": (partial(laws.potts, 0.1), 0.15),
     "Potts 0.5": (partial(laws.potts, 0.5), 0.2),
     "addition": (laws.addition, 1),
-    "ring": (laws.ring, 0.2),
+    "ring": (laws.ring, 0.4),
 }
 FLOWS = {
     "factorized": "--base factorized --layers 0",
@@ -37,7 +37,7 @@ def scores(name: str, task: laws.Task, minutes: float, workshop: Workshop) -> It
     name, length = "-".join(name.replace(",", " ").split()), len(task.test[0])
     data = workshop.write(name, task.train)
     for index, flags in enumerate(FLOWS.values()):
-        time = minutes if index else min(minutes, 0.1)  # a factorized base has next to nothing to learn
+        time = minutes if index else min(minutes, 0.2)  # a factorized base has next to nothing to learn
         flags += f" --only flow --no-ngrams --max-length {length}"
         model = workshop.trained(f"{name}-{index}", data, time, *flags.split())
         test, errors = model.tokenizer.encode(task.test, length)
