@@ -97,8 +97,9 @@ def qm9(workshop: Workshop, folder: Path, split: str) -> Iterator[Figure]:
         (f"the default {steps:,} steps", Options(steps), 85),
         ("temperature 0.8", Options(steps, temperature=0.8), None),
         ("confidence order", Options(steps, by_confidence=True), None),
+        ("confidence order, top_p 0.8", Options(steps, top_p=0.8, by_confidence=True), None),
         ("corrector 10", Options(steps, corrector=10), None),
-        ("corrector 10, temperature 0.8", Options(steps, temperature=0.8, corrector=10), 95),
+        ("corrector 10, temperature and top_p 0.8", Options(steps, 0.8, top_p=0.8, corrector=10), 95),
     ]:
         valid = molecules(model.tokenizer.decode(samples(model, options, 2000)))
         distinct = set(valid)
