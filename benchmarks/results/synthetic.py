@@ -18,7 +18,7 @@ TASKS: dict[str, tuple[Callable[[], laws.Task], float]] = {
     "table 5,10": (partial(laws.full_rank, 5, 10), 0.3),
     "Potts 0.1": (partial(laws.potts, 0.1), 0.15),
     "Potts 0.5": (partial(laws.potts, 0.5), 0.2),
-    "addition": (laws.addition, 1),
+    "addition": (laws.addition, 3),
     "ring": (laws.ring, 0.4),
 }
 FLOWS = {
