@@ -165,7 +165,7 @@ def test_near_ties_change_the_bijection_neither_with_the_batch_nor_with_the_cach
     network.head[1:] = network.head[0] + 1e-7 * torch.randn(
         network.head[1:].shape, generator=torch.Generator().manual_seed(0)
     )
-    network.head_bias.zero_()
+    network.head_bias.fill_(8)  # float32 rounds the logits' differences away, on any processor
     if accelerated:
         accelerate(flow, threads=1)
     y = torch.from_numpy(data.tokens)

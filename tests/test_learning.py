@@ -75,7 +75,11 @@ def test_ctrl_c_keeps_the_best_so_far(tmp_path):
     (tmp_path / "data.txt").write_text("\n".join(list(law) * 100))
     arguments = command("train", tmp_path / "data.txt", "--out", tmp_path / "m.safetensors", "--minutes", 60)
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        assert "left" in next(line for line in process.stderr if "validation loss" in line)
+        waiting = {"denoiser", "base"}
+        while waiting:
+            line = next(line for line in process.stderr if "validation loss" in line)
+            assert "left" in line
+            waiting.discard(line.split()[0])
         process.send_signal(signal.SIGINT)
         out, _ = process.communicate(timeout=120)
     model = checkpoint.load(tmp_path / "m.safetensors")

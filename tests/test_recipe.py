@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from jumpflow.models import checkpoint
+from jumpflow.models.devices import has_bfloat16
 from jumpflow.training.corpus import read_corpus
 from jumpflow.training.flow_choices import FlowChoices
 from jumpflow.training.precision import Speeds
@@ -33,6 +34,7 @@ def test_only_large_steps_on_a_processor_that_gains_use_bfloat16(narrow_rate, mu
     assert Speeds({torch.float32: 1.0, torch.bfloat16: narrow_rate}).step_type(multiplications) == dtype
 
 
+@pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="needs a processor with bfloat16")
 @pytest.mark.parametrize("source", ["mask", "uniform"])
 def test_every_network_learns_in_mixed_precision(jumpflow, tmp_path, monkeypatch, source):
     monkeypatch.setattr(Speeds, "step_type", lambda *_: torch.bfloat16)
