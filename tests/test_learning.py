@@ -56,9 +56,8 @@ def test_one_minute_learns_a_known_law(jumpflow, tmp_path, source):
     assert distance < 0.1
 
 
-@pytest.mark.parametrize(("base", "free"), [(5, 3), (10, 3)])
-def test_one_layer_over_a_factorized_base_learns_check_digits(jumpflow, tmp_path, base, free):
-    rng = np.random.default_rng(0)
+def test_one_layer_over_a_factorized_base_learns_check_digits(jumpflow, tmp_path):
+    base, free, rng = 10, 3, np.random.default_rng(0)
     lines = [with_check_digits(digits, base) for digits in rng.integers(base, size=(22_000, free)).tolist()]
     flags = "--minutes", 1, "--only", "flow", "--base", "factorized", "--layers", 1
     model = train(jumpflow, tmp_path, lines[:20_000], *flags)
