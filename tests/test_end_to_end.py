@@ -26,7 +26,7 @@ def curl_lines(port):
 def test_train_save_serve_and_run_the_documented_curl_lines(tmp_path):
     (tmp_path / "names.txt").write_text("emma\nolivia\nava\nnoah\nzzxq\n" * 200)
     (tmp_path / "served").mkdir()
-    training = command("train", "names.txt", "--out", "served/names.safetensors", "--minutes", 0.2)
+    training = command("train", "names.txt", "--out", "served/names.safetensors", "--minutes", 0.5)
     trained = subprocess.run(training, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "Samples:" in trained.stdout and "bits per token" in trained.stdout
 
