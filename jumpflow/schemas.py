@@ -6,13 +6,19 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
+Name = Annotated[str, Field(max_length=255)]
+Given = Annotated[str, Field(max_length=65_536)]
 
 
 class Request(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
-    model: Annotated[str, Field(max_length=255)] | None = None
+    model: Name | None = None
     """A name from /models. Absent: the first one served."""
+    label: Name | None = None
+    """One of the model's labels. Absent: all of them, each as often as in the training data."""
+    timeout: Annotated[float, Field(gt=0)] | None = None
+    """Seconds after which to give up, if that is sooner than the server's own deadline."""
 
 
 class SampleRequest(Request):
@@ -36,6 +42,26 @@ class SampleRequest(Request):
     """How strongly tokens are sent back to noise on the way, to be drawn again."""
     order: Literal["random", "confidence"] = "random"
     """random is Euler's law. confidence reveals the surest tokens first, and is not."""
+    prefix: Given | None = None
+    """Every sample begins with this."""
+    suffix: Given | None = None
+    """Every sample ends with this."""
+    template: Given | None = None
+    """Each blank in it is filled with one token, and the rest is kept."""
+    blank: Annotated[str, Field(min_length=1, max_length=32)] = "_"
+    """What marks a blank in the template."""
+    guidance: Annotated[float, Field(ge=0, le=100)] = 1.0
+    """With a label: 0 ignores it, 1 conditions on it, and more exaggerates it."""
+    exclude: Annotated[list[Name], Field(max_length=65_536, fail_fast=True)] = []
+    """Tokens never to draw."""
+    unique: bool = False
+    """No sample repeats another of the reply."""
+    novel: bool = False
+    """No sample is in the training data. The model must be trained with --fingerprints."""
+    valid_only: bool = False
+    """Only molecules that RDKit accepts. For a SMILES model."""
+    stream: bool = False
+    """Reply with server-sent events, as tokens appear."""
 
 
 class LoglikRequest(Request):
@@ -75,6 +101,20 @@ class Sample(TypedDict):
     text: str
     length: int
     loglik: NotRequired[float | None]
+    label: NotRequired[str]
+
+
+class Draft(TypedDict):
+    """A sample on its way. A token is null while it is masked."""
+
+    index: int
+    tokens: list[str | None]
+
+
+class Step(TypedDict):
+    """A stream's event `step`: the samples that a pass has moved. A slow reader is sent fewer."""
+
+    drafts: list[Draft]
 
 
 class Usage(TypedDict):
@@ -121,6 +161,9 @@ class ModelInfo(TypedDict):
     revision: str
     max_length: int
     labels: list[str]
+    tokens: str
+    fingerprints: bool
+    valid_only: bool
     methods: list[str]
     vocabulary: list[str]
     source: str | None

@@ -16,9 +16,9 @@ from jumpflow.models.denoiser import Denoiser
 from jumpflow.models.errors import InputError
 from jumpflow.models.flow import Flow
 from jumpflow.models.lengths import LengthLaw
-from jumpflow.models.manifest import FORMAT, DenoiserSpec, FlowSpec, Manifest, TokenizerSpec
+from jumpflow.models.manifest import FORMAT, DenoiserSpec, FlowSpec, Manifest
 from jumpflow.models.model import Model
-from jumpflow.models.tokenizer import Tokenizer
+from jumpflow.models.tokenizer_spec import TokenizerSpec
 
 
 def networks(denoiser: Denoiser | None, flow: Flow | None) -> nn.Module:
@@ -29,7 +29,7 @@ def networks(denoiser: Denoiser | None, flow: Flow | None) -> nn.Module:
 def save(model: Model, path: Path) -> None:
     """Write the whole file or, whatever happens, leave what was there."""
     manifest = Manifest(
-        tokenizer=TokenizerSpec(vocabulary=model.tokenizer.vocabulary),
+        tokenizer=TokenizerSpec.of(model.tokenizer),
         length_probabilities=model.lengths.probabilities.tolist(),
         denoiser=DenoiserSpec.of(model.denoiser) if model.denoiser else None,
         flow=FlowSpec.of(model.flow) if model.flow else None,
@@ -67,6 +67,7 @@ def load(path: Path, device: torch.device | str = "cpu") -> Model:
         data = path.read_bytes()
         weights = safetensors.torch.load(data)
         manifest = read_manifest(data)
+        tokenizer = manifest.tokenizer.build()
         denoiser, flow = build(manifest, weights)
     except OSError as error:
         raise InputError("bad_checkpoint", f"cannot read {path}: {error.strerror}") from error
@@ -80,7 +81,7 @@ def load(path: Path, device: torch.device | str = "cpu") -> Model:
         raise InputError("bad_checkpoint", f"cannot load {path}: {error}") from error
     networks(denoiser, flow).to(device).eval().requires_grad_(False)
     return Model(
-        Tokenizer(manifest.tokenizer.vocabulary),
+        tokenizer,
         LengthLaw(np.array(manifest.length_probabilities)),
         denoiser,
         flow,

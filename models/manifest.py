@@ -11,6 +11,7 @@ from jumpflow.models.layers import LAYERS, Layer, LayerKind
 from jumpflow.models.ngrams import Ngrams
 from jumpflow.models.schedules import SCHEDULES, ScheduleName
 from jumpflow.models.stages import Order, StageNetwork
+from jumpflow.models.tokenizer_spec import TokenizerSpec
 from jumpflow.models.transformer import Size
 
 FORMAT = 1
@@ -18,11 +19,6 @@ FORMAT = 1
 
 class Part(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class TokenizerSpec(Part):
-    kind: Literal["char"] = "char"
-    vocabulary: Annotated[tuple[str, ...], Field(min_length=1)]
 
 
 class DenoiserSpec(Part):

@@ -34,6 +34,7 @@ class Model:
     steps: int = 64  # Euler's N where a request gives none
     validation_bits: tuple[float, ...] = ()  # bits per token of the validation sequences, ascending
     report: dict[str, Any] = field(default_factory=dict)
+    labels: tuple[str, ...] = ()
     name: str = ""
     revision: str = ""
 

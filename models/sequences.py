@@ -51,8 +51,9 @@ def cut_by_length(lengths: Ints, tokens: int) -> Iterator[Ints]:
 
 @dataclass(frozen=True)
 class Sequences:
-    tokens: Ints  # (sum of lengths,)
+    tokens: Ints  # (sum of lengths,); a corpus may hold them in a narrow type, which `take` widens
     lengths: Ints  # (rows,)
+    labels: Ints | None = None  # (rows,)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -67,4 +68,5 @@ class Sequences:
         return self.starts[rows].repeat(lengths) + positions_of(lengths)
 
     def take(self, rows: Ints) -> Self:
-        return type(self)(self.tokens[self.places(rows)], self.lengths[rows])
+        tokens = self.tokens[self.places(rows)].astype(np.int64, copy=False)
+        return type(self)(tokens, self.lengths[rows], None if self.labels is None else self.labels[rows])

@@ -11,6 +11,8 @@ import numpy as np
 from jumpflow.models.errors import InputError
 from jumpflow.models.sequences import Sequences
 
+BLANK = -1  # in a template
+
 
 def normalize(text: str) -> str:
     """Compose accents, so that both ways to write `é` are the same token."""
@@ -20,6 +22,7 @@ def normalize(text: str) -> str:
 @dataclass(frozen=True)
 class Tokenizer:
     vocabulary: tuple[str, ...]
+    kind: str = "char"
 
     @classmethod
     def fit(cls, texts: Iterable[str]) -> Self:
@@ -59,6 +62,29 @@ class Tokenizer:
             (token,) = error.args
             message = f"{token!r} at position {text.index(token)} is not in this model's vocabulary"
             raise InputError("unknown_token", message) from None
+
+    def encode_part(self, text: str, at_start: bool) -> list[int]:
+        """The tokens of a piece of a sequence, such as a prefix, just as it is written."""
+        return self._encode(text, len(text)) if text else []
+
+    def encode_template(self, template: str, blank: str) -> list[int]:
+        first, *others = template.split(blank)
+        tokens = self.encode_part(first, at_start=True)
+        for part in others:
+            tokens += [BLANK, *self.encode_part(part, at_start=False)]
+        return tokens
+
+    def ids_of(self, token: str) -> list[int]:
+        """All that a user means by excluding this token."""
+        return self._encode(token, 1)
+
+    @property
+    def checks_validity(self) -> bool:
+        """Whether `is_valid` can be asked."""
+        return False
+
+    def is_valid(self, text: str) -> bool:
+        raise InputError("invalid_request", "valid_only: needs a model trained with --tokens smiles")
 
     def split(self, sequences: Sequences) -> list[list[str]]:
         """Each row's tokens, as text."""

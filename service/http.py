@@ -16,8 +16,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from jumpflow.models.errors import InputError
 from jumpflow.schemas import explain
+from jumpflow.service.checks import aside_if_large
 from jumpflow.service.metrics import Metrics
-from jumpflow.service.service import aside_if_large
 
 T = TypeVar("T")
 Body = TypeVar("Body", bound=BaseModel)

@@ -119,6 +119,9 @@ class Served:
             "revision": model.revision,
             "max_length": model.max_length,
             "labels": [],
+            "tokens": model.tokenizer.kind,
+            "fingerprints": False,
+            "valid_only": model.tokenizer.checks_validity,
             "methods": ["dfm"] * bool(model.denoiser)
             + ["flow"] * bool(model.flow)
             + ["elbo"] * bool(model.denoiser),

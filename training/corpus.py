@@ -60,6 +60,12 @@ class Corpus:
     train: Sequences
     valid: Sequences
     repetitive: bool
+    labels: tuple[str, ...] = ()  # what the sequences' `labels` are indices of
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a user's files. Each field is a flag."""
 
 
 def read_corpus(
@@ -68,6 +74,7 @@ def read_corpus(
     max_length: int | None,
     rng: np.random.Generator,
     say: Callable[[str], None],
+    reading: Reading = Reading(),
 ) -> Corpus:
     lines = read_lines(data)
     if max_length is None:

@@ -1,10 +1,13 @@
 """What the trainer measures at the end, and keeps in the checkpoint."""
 
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
+from jumpflow.models.denoiser import Denoiser
 from jumpflow.models.flow import Flow
+from jumpflow.models.lengths import LengthLaw
 from jumpflow.models.model import Model, bits_per_token, total_bits_per_token
 from jumpflow.training.corpus import Corpus
 from jumpflow.training.evaluation import evaluate, logliks
@@ -16,6 +19,13 @@ from jumpflow.training.sample_quality import (
     enough_steps,
     quality_by_steps,
 )
+
+
+def assemble(
+    corpus: Corpus, denoiser: Denoiser | None, flow: Flow | None, report: dict[str, Any], fingerprints: bool
+) -> Model:
+    law = LengthLaw.fit(corpus.train.lengths, corpus.max_length)
+    return Model(corpus.tokenizer, law, denoiser, flow, report=report)
 
 
 def with_sample_quality(model: Model, corpus: Corpus, operations: float) -> Model:

@@ -15,9 +15,8 @@ import torch
 
 from jumpflow.models import checkpoint
 from jumpflow.models.errors import InputError
-from jumpflow.models.lengths import LengthLaw
 from jumpflow.models.model import Model
-from jumpflow.training.corpus import MOST_VALIDATION, Corpus, read_corpus
+from jumpflow.training.corpus import MOST_VALIDATION, Corpus, Reading, read_corpus
 from jumpflow.training.denoising import DenoiserChoices, train_denoiser
 from jumpflow.training.fit import Session
 from jumpflow.training.flow_choices import FlowChoices
@@ -25,7 +24,7 @@ from jumpflow.training.flow_fitting import train_flow
 from jumpflow.training.precision import Speeds
 from jumpflow.training.progress import Progress
 from jumpflow.training.recipe import choose_recipe
-from jumpflow.training.report import with_sample_quality, with_validation
+from jumpflow.training.report import assemble, with_sample_quality, with_validation
 
 EFFICIENCY = 0.5  # about the share of the matrix-multiply rate that training reaches
 WRAPPING_UP = 0.05  # the share of the time that is kept for the final figures and the file
@@ -44,6 +43,9 @@ class Request:
     denoiser_share: float = 0.5
     denoiser: DenoiserChoices = field(default_factory=DenoiserChoices)
     flow: FlowChoices = field(default_factory=FlowChoices)
+    reading: Reading = field(default_factory=Reading)
+    resume: bool = False
+    fingerprints: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.minutes < 1e6:
@@ -72,7 +74,9 @@ def train(request: Request, device: torch.device) -> Model:
     with Progress(seconds) as progress:
         torch.manual_seed(request.seed)
         rng = np.random.default_rng(request.seed)
-        corpus = read_corpus(request.data, request.valid, request.max_length, rng, progress.say)
+        corpus = read_corpus(
+            request.data, request.valid, request.max_length, rng, progress.say, request.reading
+        )
         speeds = Speeds.of(device)
         rate = EFFICIENCY * speeds.typical
         operations = {name: rate * seconds * share for name, share in request.shares.items()}
@@ -91,14 +95,13 @@ def train(request: Request, device: torch.device) -> Model:
             trained = take_turns(tasks, request.shares, progress)
             elapsed = time.monotonic() - started
             flow, base_alone = trained.get("flow", (None, None))
-            law = LengthLaw.fit(corpus.train.lengths, corpus.max_length)
             effort = {
                 "seconds": elapsed,
                 "interrupted": session.interrupted.is_set(),
                 "tokens_per_second": session.tokens / elapsed,
                 "share_of_matmul_rate": session.ideal_seconds / elapsed,
             }
-            model = Model(corpus.tokenizer, law, trained.get("denoiser"), flow, report=effort)
+            model = assemble(corpus, trained.get("denoiser"), flow, effort, request.fingerprints)
             model = with_sample_quality(
                 model, corpus, SAMPLING * EFFICIENCY * speeds.rates[torch.float32] * elapsed
             )
