@@ -1,0 +1,11 @@
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - alerts.yml
+
+scrape_configs:
+  - job_name: jumpflow # the dashboard and the alerts look for this name
+    static_configs:
+      - targets: ["jumpflow:8000"]
