@@ -7,6 +7,7 @@ import typer
 from pydantic import ValidationError
 
 from jumpflow.cli import evaluate, sample, score, serve, train
+from jumpflow.errors import ServiceError
 from jumpflow.models.errors import InputError
 from jumpflow.schemas import explain
 
@@ -28,7 +29,7 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8")  # as files are read, whatever the locale
     try:
         app(prog_name="jumpflow")
-    except InputError as error:
+    except (InputError, ServiceError) as error:
         sys.exit(f"Error: {error.message}")
     except ValidationError as error:
         sys.exit(f"Error: {explain(error)[1]}")

@@ -1,15 +1,24 @@
 """`jumpflow sample`"""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from jumpflow import output
-from jumpflow.cli.options import Checkpoint, Device
+from jumpflow.cli.options import Device
 from jumpflow.embedded import EMBEDDED
-from jumpflow.schemas import SampleRequest
+from jumpflow.models.errors import InputError
+from jumpflow.schemas import ModelsReply, SampleReply, SampleRequest
+
+if TYPE_CHECKING:
+    from jumpflow.service.service import Service
+
+MASKED = "·"
+WHICH = (
+    f"A .safetensors file, or an embedded model: {', '.join(EMBEDDED)}. With --url, a served model's name."
+)
 
 
 def described(field: str, *flags: str) -> typer.models.OptionInfo:
@@ -18,7 +27,7 @@ def described(field: str, *flags: str) -> typer.models.OptionInfo:
 
 
 def sample(
-    checkpoint: Checkpoint = Path("names"),
+    checkpoint: Annotated[Path | None, Argument(help=f"{WHICH} Absent: the first.")] = None,
     n: Annotated[int, Option("-n", "--n", max=10**7, help="How many samples.")] = 1,
     steps: Annotated[int | None, described("steps")] = None,
     seed: Annotated[int | None, described("seed")] = None,
@@ -29,28 +38,87 @@ def sample(
     method: Annotated[Literal["dfm", "flow"], described("method")] = "dfm",
     corrector: Annotated[float, described("corrector")] = 0.0,
     order: Annotated[Literal["random", "confidence"], described("order")] = "random",
-    model: Annotated[str | None, Option(help="An embedded model, in place of CHECKPOINT.")] = None,
+    prefix: Annotated[str | None, described("prefix")] = None,
+    suffix: Annotated[str | None, described("suffix")] = None,
+    template: Annotated[str | None, described("template")] = None,
+    blank: Annotated[str, described("blank")] = "_",
+    label: Annotated[str | None, described("label")] = None,
+    guidance: Annotated[float, described("guidance")] = 1.0,
+    exclude: Annotated[list[str] | None, Option(help="A token never to draw. Repeat it for more.")] = None,
+    unique: Annotated[bool, described("unique", "--unique")] = False,
+    novel: Annotated[bool, described("novel", "--novel")] = False,
+    valid_only: Annotated[bool, described("valid_only", "--valid-only")] = False,
+    stream: Annotated[
+        bool, Option("--stream", help="Show drafts on standard error as tokens appear.")
+    ] = False,
+    timeout: Annotated[float | None, Option(help="Seconds after which to give up.")] = None,
+    model: Annotated[str | None, Option(help="An embedded or served model, in place of CHECKPOINT.")] = None,
     device: Device = "auto",
+    url: Annotated[str | None, Option(help="Ask the server at this address.")] = None,
+    api_key: Annotated[str | None, Option(envvar="JUMPFLOW_API_KEY", help="The server's key.")] = None,
 ) -> None:
     """Print samples, one a line. With --loglik, a tab and the log-likelihood follow each."""
+    flags = locals()  # each field of a request is a parameter
     request = SampleRequest(
-        model=model,
-        n=n,
-        steps=steps,
-        seed=seed,
-        length=length,
-        temperature=temperature,
-        top_p=top_p,
-        loglik=loglik,
-        method=method,
-        corrector=corrector,
-        order=order,
+        **{name: flags[name] for name in SampleRequest.model_fields if flags[name] is not None}
     )
-    from jumpflow.service.offline import with_service
-
-    path = Path(model) if model in EMBEDDED and str(checkpoint) in EMBEDDED else checkpoint
-    reply = with_service(path, device, lambda service: service.sample(request))
+    if url is None:
+        reply = from_checkpoint(request, checkpoint or Path(next(iter(EMBEDDED))), device)
+    elif device != "auto":
+        raise InputError("invalid_request", "--device does not apply with --url: the server has its own")
+    else:
+        reply = from_server(request, checkpoint and str(checkpoint), url, api_key)
     if seed is None:
         output.say(f"Seed {reply['seed']}")
     for each in reply["samples"]:
         print(f"{each['text']}\t{each['loglik']}" if loglik else each["text"])
+
+
+def from_checkpoint(request: SampleRequest, path: Path, device: str) -> SampleReply:
+    from jumpflow.service.offline import with_service
+
+    async def work(service: "Service") -> SampleReply:
+        if not request.stream:
+            return await service.sample(request)
+        watcher = Watcher(service.models(), request.model)
+        async for event in service.stream(request):
+            watcher.see(*event)
+        return watcher.reply
+
+    embedded = request.model in EMBEDDED and str(path) in EMBEDDED
+    return with_service(Path(str(request.model)) if embedded else path, device, work)
+
+
+def from_server(request: SampleRequest, name: str | None, url: str, api_key: str | None) -> SampleReply:
+    from jumpflow.client import Client
+
+    fields = request.model_dump(exclude_defaults=True, exclude={"stream"})
+    if name and fields.setdefault("model", name) != name:
+        raise InputError(
+            "invalid_request", f"CHECKPOINT is {name!r} but --model is {request.model!r}; give one"
+        )
+    with Client(url, api_key) as client:
+        if not request.stream:
+            return client.sample(**fields)
+        watcher = Watcher(client.models(), fields.get("model"))
+        for event in client.stream(**fields):
+            watcher.see(*event)
+        return watcher.reply
+
+
+class Watcher:
+    """Shows a stream's drafts, a line each, and keeps its reply."""
+
+    reply: SampleReply
+
+    def __init__(self, served: ModelsReply, name: str | None) -> None:
+        kind = next((model["tokens"] for model in served["models"] if name in (None, model["name"])), None)
+        self.gap = " " if kind == "word" else ""
+
+    def see(self, event: str, data: Any) -> None:
+        if event == "done":
+            self.reply = data
+            return
+        for draft in data["drafts"]:
+            tokens = (MASKED if token is None else token for token in draft["tokens"])
+            output.say(f"{draft['index']}\t{self.gap.join(tokens)}")
