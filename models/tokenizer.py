@@ -1,17 +1,21 @@
-"""Text to tokens and back, one token a character."""
+"""Text to tokens and back. A token is a character, a word, a SMILES atom or a piece learnt by BPE."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Literal
 
 import numpy as np
 
 from jumpflow.models.errors import InputError
 from jumpflow.models.sequences import Sequences
+from jumpflow.models.smiles import TOKEN, Style, has_rdkit, parse, rewrite, rewrite_fragment
+
+Kind = Literal["char", "word", "smiles", "bpe"]
 
 BLANK = -1  # in a template
+MOST_TOKENS = 30_000  # in a vocabulary that is trained here: every place holds a logit for each
 
 
 def normalize(text: str) -> str:
@@ -22,11 +26,8 @@ def normalize(text: str) -> str:
 @dataclass(frozen=True)
 class Tokenizer:
     vocabulary: tuple[str, ...]
-    kind: str = "char"
-
-    @classmethod
-    def fit(cls, texts: Iterable[str]) -> Self:
-        return cls(tuple(sorted(set(normalize("\n".join(texts))) - {"\n"})))
+    kind: Kind = "char"
+    smiles: Style | None = None  # where the sequences are molecules, how they were written
 
     def __len__(self) -> int:
         return len(self.vocabulary)
@@ -34,6 +35,22 @@ class Tokenizer:
     @cached_property
     def _ids(self) -> dict[str, int]:
         return {token: index for index, token in enumerate(self.vocabulary)}
+
+    @cached_property
+    def _widest(self) -> int:
+        """The most characters that a token can be typed in: composing shortens a text at most fourfold."""
+        return 4 * (max(map(len, self.vocabulary)) + len(self.separator))
+
+    @property
+    def separator(self) -> str:
+        """What stands between two tokens in a text."""
+        return " " if self.kind == "word" else ""
+
+    def cut(self, text: str) -> Sequence[str]:
+        """A composed text's tokens, known or not."""
+        if self.kind == "char":
+            return text
+        return text.split() if self.kind == "word" else TOKEN.findall(text)
 
     def encode(self, texts: Sequence[str], max_length: int) -> tuple[Sequences, dict[int, InputError]]:
         """Return the texts that can be encoded, in order, and by index the reason why each other cannot."""
@@ -51,21 +68,28 @@ class Tokenizer:
         return Sequences(np.array(tokens, np.int64), np.array(lengths, np.int64)), errors
 
     def _encode(self, text: str, max_length: int) -> list[int]:
-        if not text:
-            raise InputError("empty", "the sequence is empty")
-        # Composing shortens a text at most fourfold, and takes quadratic time on a long run of accents.
-        if len(text) > 4 * max_length or len(text := normalize(text)) > max_length:
-            raise InputError("too_long", f"the sequence is longer than this model's {max_length} tokens")
+        # The first check keeps long texts from composing and from RDKit, which both take quadratic time.
+        if len(text) <= self._widest * max_length:
+            tokens = self.cut(rewrite(text, self.smiles) if self.smiles else normalize(text))
+            if not tokens:
+                raise InputError("empty", "the sequence is empty")
+            if len(tokens) <= max_length:
+                return self._look_up(tokens)
+        raise InputError("too_long", f"the sequence is longer than this model's {max_length} tokens")
+
+    def _look_up(self, tokens: Sequence[str]) -> list[int]:
         try:
-            return list(map(self._ids.__getitem__, text))
+            return list(map(self._ids.__getitem__, tokens))
         except KeyError as error:
             (token,) = error.args
-            message = f"{token!r} at position {text.index(token)} is not in this model's vocabulary"
+            message = f"{token[:60]!r} at position {tokens.index(token)} is not in this model's vocabulary"
             raise InputError("unknown_token", message) from None
 
     def encode_part(self, text: str, at_start: bool) -> list[int]:
         """The tokens of a piece of a sequence, such as a prefix, just as it is written."""
-        return self._encode(text, len(text)) if text else []
+        return self._look_up(
+            self.cut(rewrite_fragment(text, self.smiles) if self.smiles else normalize(text))
+        )
 
     def encode_template(self, template: str, blank: str) -> list[int]:
         first, *others = template.split(blank)
@@ -76,15 +100,19 @@ class Tokenizer:
 
     def ids_of(self, token: str) -> list[int]:
         """All that a user means by excluding this token."""
-        return self._encode(token, 1)
+        return self._look_up([normalize(token)])
 
     @property
     def checks_validity(self) -> bool:
         """Whether `is_valid` can be asked."""
-        return False
+        return self.smiles is not None and has_rdkit()
 
     def is_valid(self, text: str) -> bool:
-        raise InputError("invalid_request", "valid_only: needs a model trained with --tokens smiles")
+        if self.smiles is None:
+            raise InputError("invalid_request", "valid_only: needs a model trained with --tokens smiles")
+        if not has_rdkit():
+            raise InputError("invalid_request", "valid_only: needs RDKit; install jumpflow[chem]")
+        return parse(text) is not None
 
     def split(self, sequences: Sequences) -> list[list[str]]:
         """Each row's tokens, as text."""
@@ -93,4 +121,4 @@ class Tokenizer:
         return [tokens[start : start + length] for start, length in spans]
 
     def decode(self, sequences: Sequences) -> list[str]:
-        return ["".join(tokens) for tokens in self.split(sequences)]
+        return [self.separator.join(tokens) for tokens in self.split(sequences)]

@@ -1,21 +1,23 @@
 """A tokenizer as a checkpoint stores it."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from jumpflow.models.tokenizer import Tokenizer
+from jumpflow.models.smiles import Style
+from jumpflow.models.tokenizer import Kind, Tokenizer
 
 
 class TokenizerSpec(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    kind: Literal["char"] = "char"
+    kind: Kind = "char"
     vocabulary: Annotated[tuple[str, ...], Field(min_length=1)]
+    smiles: Style | None = None
 
     @classmethod
     def of(cls, tokenizer: Tokenizer) -> Self:
-        return cls(vocabulary=tokenizer.vocabulary)
+        return cls(kind=tokenizer.kind, vocabulary=tokenizer.vocabulary, smiles=tokenizer.smiles)
 
     def build(self) -> Tokenizer:
-        return Tokenizer(self.vocabulary)
+        return Tokenizer(self.vocabulary, self.kind, self.smiles)

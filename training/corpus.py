@@ -1,71 +1,37 @@
 """A user's file, as sequences to train and validate on."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, compress, count, islice
 from pathlib import Path
 
 import numpy as np
 
+from jumpflow.models import smiles
 from jumpflow.models.errors import InputError
-from jumpflow.models.sequences import Sequences
-from jumpflow.models.tokenizer import Tokenizer, normalize
+from jumpflow.models.sequences import Ints, Sequences
+from jumpflow.models.tokenizer import MOST_TOKENS, Tokenizer
+from jumpflow.training.labels import bin_names, choose_edges
+from jumpflow.training.reading import Reading
+from jumpflow.training.splitting import MOST_VALIDATION, hashes_of, hold_out, repeats_dominate, select
+from jumpflow.training.tables import read_lines
+from jumpflow.training.texts import Texts, leave_out, read_texts
+
+__all__ = ["MOST_VALIDATION", "Corpus", "Reading", "read_corpus", "read_lines"]
 
 LONGEST = 4096  # attention's time and memory grow with the square of the length
-MOST_VALIDATION = 5000
-
-
-def read_lines(path: Path) -> list[str]:
-    """One sequence a line, without empty lines or outer spaces."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError("bad_file", f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        message = f"{path} is not UTF-8 text (at byte {error.start}); save it as UTF-8"
-        raise InputError("bad_file", message) from error
-    if "\0" in text:
-        raise InputError("bad_file", f"{path} holds NUL bytes, so it is not UTF-8 text; save it as UTF-8")
-    lines = [normalize(stripped) for line in text.split("\n") if (stripped := line.strip())]
-    if not lines:
-        raise InputError("bad_file", f"{path} is empty; it should hold one sequence a line")
-    return lines
-
-
-def repeats_dominate(lines: list[str]) -> bool:
-    return 2 * len(set(lines)) <= len(lines)
-
-
-def split_off(lines: list[str], rng: np.random.Generator) -> tuple[list[str], list[str]]:
-    """Hold out distinct sequences, so that validation rewards no memory.
-
-    Where repeats dominate, their frequencies are the very thing to learn, and rows are held out instead.
-    """
-    if len(lines) < 2:
-        raise InputError(
-            "bad_file", "one sequence is too few to train and validate on; give more, or --valid"
-        )
-    identities: list[str] | range = range(len(lines)) if repeats_dominate(lines) else lines
-    distinct = list(dict.fromkeys(identities))
-    count = min(max(1, len(distinct) // 20, min(len(distinct) // 8, 200)), MOST_VALIDATION)
-    held = {distinct[index] for index in rng.choice(len(distinct), count, replace=False)}
-    pairs = list(zip(identities, lines, strict=True))
-    return [line for key, line in pairs if key not in held], [line for key, line in pairs if key in held]
 
 
 @dataclass(frozen=True)
 class Corpus:
     tokenizer: Tokenizer
     max_length: int
-    train: Sequences
+    train: Sequences  # its tokens are of the narrowest type that holds them
     valid: Sequences
     repetitive: bool
     labels: tuple[str, ...] = ()  # what the sequences' `labels` are indices of
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How to read a user's files. Each field is a flag."""
 
 
 def read_corpus(
@@ -74,25 +40,89 @@ def read_corpus(
     max_length: int | None,
     rng: np.random.Generator,
     say: Callable[[str], None],
-    reading: Reading = Reading(),
+    reading: Reading | None = None,
 ) -> Corpus:
-    lines = read_lines(data)
-    if max_length is None:
-        if (longest := max(map(len, lines))) > LONGEST:
-            message = f"{data} has a line of {longest:,} characters and the most is {LONGEST:,}"
-            raise InputError("too_long", f"{message}; give --max-length to leave long lines out")
-        max_length = min(math.ceil(1.25 * longest), LONGEST)
+    reading = reading or Reading()
+    texts = read_texts(data, reading, say)
+    tokenizer = begin_tokenizer(texts, reading)
+    ids: dict[str, int] = defaultdict(count().__next__)
+    for token in tokenizer.vocabulary:
+        ids[token]
+    train = encode(texts, tokenizer, ids, max_length, say)
+    max_length = max_length or min(math.ceil(1.25 * train.lengths.max()), LONGEST)
+    labels, train = with_labels(train, texts, reading.bins)
+    del texts
 
-    def short_enough(lines: list[str], path: Path) -> list[str]:
-        kept = [line for line in lines if len(line) <= max_length]
-        if not kept:
-            raise InputError("too_long", f"every line of {path} is longer than --max-length {max_length}")
-        if left_out := len(lines) - len(kept):
-            say(f"Left out {left_out:,} of the {len(lines):,} lines of {path}: longer than {max_length}.")
-        return kept
+    hashes = hashes_of(train)
+    repetitive = repeats_dominate(hashes)
+    if valid:
+        held = encode(read_texts(valid, reading, say, labels), tokenizer, ids, max_length, say)
+    else:
+        # Distinct sequences are held out, so that validation rewards no memory. Where repeats dominate,
+        # their frequencies are the very thing to learn, and rows are held out instead.
+        rows = hold_out(np.arange(len(train)) if repetitive else hashes, train.labels, rng)
+        train, held = select(train, ~rows), select(train, rows)
 
-    lines = short_enough(lines, data)
-    train, held = (lines, short_enough(read_lines(valid), valid)) if valid else split_off(lines, rng)
-    tokenizer = Tokenizer.fit(train + held)
-    encoded = [tokenizer.encode(part, max_length)[0] for part in (train, held)]
-    return Corpus(tokenizer, max_length, encoded[0], encoded[1], repeats_dominate(lines))
+    vocabulary = tuple(sorted(ids))
+    ranks = np.argsort([ids[token] for token in vocabulary]).astype(token_type(len(ids)))
+    train, held = renumbered(train, ranks), renumbered(held, ranks.astype(np.int64))
+    return Corpus(replace(tokenizer, vocabulary=vocabulary), max_length, train, held, repetitive, labels)
+
+
+def begin_tokenizer(texts: Texts, reading: Reading) -> Tokenizer:
+    """One that can cut the texts. Its vocabulary is completed as they are encoded."""
+    if reading.tokens == "smiles" or (texts.format == "smiles" and reading.tokens == "char"):
+        some = list(islice(texts, 0, None, max(1, texts.rows // 300)))
+        return Tokenizer((), reading.tokens, smiles=smiles.style_of(some))
+    return Tokenizer((), reading.tokens)
+
+
+def token_type(vocab: int) -> type[np.uint8 | np.int16]:
+    return np.uint8 if vocab <= 128 else np.int16  # with room above, for the ids that networks add
+
+
+def encode(
+    texts: Texts,
+    tokenizer: Tokenizer,
+    ids: dict[str, int],
+    max_length: int | None,
+    say: Callable[[str], None],
+) -> Sequences:
+    """Tokens are numbered in `ids` as they are met. The labels are still the file's `values`."""
+    tokens, lengths = [], []
+    for chunk in texts.chunks:
+        rows = list(map(tokenizer.cut, chunk.decode().split("\n")))
+        lengths.append(sizes := np.fromiter(map(len, rows), np.int64))
+        if max_length is None and sizes.max() > LONGEST:
+            message = f"{texts.name} has a sequence of {sizes.max():,} tokens and the most is {LONGEST:,}"
+            raise InputError("too_long", f"{message}; give --max-length to leave long ones out")
+        short = compress(rows, (sizes <= (max_length or LONGEST)).tolist())
+        numbers = np.fromiter(map(ids.__getitem__, chain.from_iterable(short)), np.int64)
+        if len(ids) > MOST_TOKENS:
+            message = f"{texts.name} has more than {MOST_TOKENS:,} distinct tokens, which is the most"
+            raise InputError("bad_file", f"{message}; give --tokens bpe, which cuts rare words into pieces")
+        tokens.append(numbers.astype(token_type(len(ids))))
+    sizes = np.concatenate(lengths)
+    kept = sizes <= (max_length or LONGEST)
+    if not kept.any():
+        raise InputError("too_long", f"every row of {texts.name} is longer than --max-length {max_length}")
+    leave_out(int((~kept).sum()), texts.rows, texts.name, f"longer than {max_length} tokens", say)
+    values: Ints | None = None if texts.values is None else texts.values[kept]  # type: ignore[assignment]
+    return Sequences(np.concatenate(tokens), sizes[kept], values)
+
+
+def with_labels(data: Sequences, texts: Texts, bins: str | None) -> tuple[tuple[str, ...], Sequences]:
+    if data.labels is None:
+        return (), data
+    if bins is not None:
+        edges = choose_edges(bins, data.labels.astype(float))
+        return bin_names(edges), replace(data, labels=np.searchsorted(edges, data.labels, side="right"))
+    indices = data.labels.astype(np.int64)
+    labels = tuple(sorted(compress(texts.names, np.bincount(indices))))
+    ranks = np.array([labels.index(name) if name in labels else -1 for name in texts.names])
+    return labels, replace(data, labels=ranks[indices])
+
+
+def renumbered(data: Sequences, ranks: Ints) -> Sequences:
+    labels = None if data.labels is None else data.labels.astype(np.int64, copy=False)
+    return Sequences(ranks[data.tokens], data.lengths, labels)

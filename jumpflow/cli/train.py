@@ -2,18 +2,24 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Option
 
 from jumpflow import output
-from jumpflow.cli.options import Data, Device
+from jumpflow.cli.options import (
+    Column,
+    Data,
+    DataFormat,
+    Device,
+    Encoding,
+    LabelColumn,
+    NoHeader,
+    for_data,
+    in_panel,
+)
 from jumpflow.schemas import SampleRequest
-
-
-def in_panel(panel: str, meaning: str, *flags: str, **limits: Any) -> Any:
-    return Option(*flags, help=meaning, rich_help_panel=panel, **limits)
-
+from jumpflow.training.reading import Reading
 
 for_denoiser, for_flow = partial(in_panel, "Denoiser"), partial(in_panel, "Flow")
 
@@ -28,7 +34,24 @@ def train(
     max_length: Annotated[
         int | None, Option(min=1, max=4096, help="Absent: a quarter more than the longest sequence.")
     ] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue a training that was killed.")] = False,
+    fingerprints: Annotated[
+        bool, Option("--fingerprints", help="Store hashes of the training sequences, for `novel`.")
+    ] = False,
     device: Device = "auto",
+    format: DataFormat = None,
+    encoding: Encoding = "utf-8",
+    column: Column = None,
+    label_column: LabelColumn = None,
+    no_header: NoHeader = False,
+    bins: Annotated[
+        str | None, for_data("Group numeric labels: a count of equal bins, or edges such as -1,0,2.5.")
+    ] = None,
+    tokens: Annotated[
+        Literal["char", "word", "smiles", "bpe"],
+        for_data("Characters, words, SMILES atoms or learnt pieces."),
+    ] = "char",
+    vocab_size: Annotated[int | None, for_data("Of bpe. Absent: 1,000.", min=2, max=30_000)] = None,
     denoiser_share: Annotated[float, for_denoiser("Its share of the time.")] = 0.5,
     source: Annotated[Literal["mask", "uniform"], for_denoiser("The noise to start from.")] = "mask",
     schedule: Annotated[
@@ -62,9 +85,9 @@ def train(
     tune_process()
     of_denoiser = DenoiserChoices(source, schedule, loss)
     of_flow = FlowChoices(base, stages, ngrams, layers, flow, scale, rank, fitting, temperature, gumbel)
-    request = trainer.Request(
-        data, out, valid, minutes, seed, only, max_length, denoiser_share, of_denoiser, of_flow
-    )
+    reading = Reading(format, encoding, column, label_column, not no_header, tokens, vocab_size, bins)
+    given = data, out, valid, minutes, seed, only, max_length, denoiser_share, of_denoiser, of_flow
+    request = trainer.Request(*given, reading=reading, resume=resume, fingerprints=fingerprints)
     model = trainer.train(request, choose_device(device))
     count = max(1, min(8, 512 // model.max_length))
     few = SampleRequest(n=count, seed=seed, method="dfm" if model.denoiser else "flow")
