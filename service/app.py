@@ -1,58 +1,28 @@
 """The routes."""
 
-import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
-from jumpflow.schemas import ErrorReply, LoglikReply, LoglikRequest, ModelsReply, SampleReply, SampleRequest
-from jumpflow.service.http import (
-    Body,
-    Measured,
-    Shortcut,
-    error_reply,
-    explain_failure,
-    json_reply,
-    read_body,
-    unless_client_leaves,
-)
+from jumpflow.models.errors import InputError
+from jumpflow.schemas import LoglikReply, LoglikRequest, ModelsReply, SampleReply, SampleRequest
+from jumpflow.service import openapi, static
+from jumpflow.service.bodies import Bodies, Body
+from jumpflow.service.failures import TryLater
+from jumpflow.service.http import StreamedReply, error_reply, json_reply, trace_of, unless_client_leaves
+from jumpflow.service.logs import JsonLines, Trace
+from jumpflow.service.middleware import Guarded, Observed, Shortcut
 from jumpflow.service.service import Service
 
-ROUTES = frozenset(
-    ["/sample", "/loglik", "/models", "/health", "/ready", "/metrics", "/docs", "/openapi.json"]
-)
 
-
-def documented(schema: type[BaseModel], reply: type, example: dict[str, Any]) -> dict[str, Any]:
-    """The OpenAPI entry of a route that reads its own body."""
-    content = {"application/json": {"schema": schema.model_json_schema(), "example": example}}
-    return {
-        "response_model": reply,
-        "responses": {status: {"model": ErrorReply} for status in (400, 404, 413, 422, 429, 503)},
-        "openapi_extra": {"requestBody": {"required": True, "content": content}},
-    }
-
-
-def examples(service: Service) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Bodies for /sample and /loglik that work with the models being served."""
-    models = [served.model for served in service.served.values()]
-    sampling = next((model for model in models if model.denoiser), models[0])
-    scoring = next((model for model in models if model.flow), models[0])
-    text = "".join(scoring.tokenizer.vocabulary[: min(4, scoring.max_length)])
-    return (
-        {"model": sampling.name, "n": min(5, service.limits.max_samples), "seed": 7},
-        {"model": scoring.name, "sequences": [text], "per_token": True},
-    )
-
-
-def create_app(service: Service) -> FastAPI:
-    engine, settings = service.engine, service.settings
+def create_app(service: Service, request_log: JsonLines | None = None) -> FastAPI:
+    settings, bodies = service.settings, Bodies(service.settings)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -60,60 +30,77 @@ def create_app(service: Service) -> FastAPI:
             yield
 
     app = FastAPI(title="jumpflow", version=version("jumpflow"), lifespan=lifespan, redoc_url=None)
-    app.add_exception_handler(HTTPException, explain_failure)
-    sample_example, loglik_example = examples(service)
-
-    def refusal() -> Response | None:
-        if engine.ready.is_set() and engine.healthy(settings.stuck_seconds):
-            return None
-        return error_reply(503, "not_ready", "the engine is warming up or has failed", {"Retry-After": "1"})
+    app.openapi = lambda: openapi.document(app, service)  # type: ignore[method-assign]
+    app.add_exception_handler(HTTPException, error_reply)
+    app.add_exception_handler(InputError, error_reply)
+    app.include_router(static.router)
 
     async def answer(
-        request: Request, schema: type[Body], work: Callable[[Body], Awaitable[Mapping[str, Any]]]
+        request: Request, schema: type[Body], work: Callable[[Body, Trace], Awaitable[Response]]
     ) -> Response:
-        if refused := refusal():
-            return refused
         try:
-            body = await read_body(request, schema, service.limits.max_body_bytes)
-            if len(engine.replies) >= settings.max_queue:
-                wait = {"Retry-After": str(max(1, math.ceil(engine.seconds_until_room())))}
-                return error_reply(429, "overloaded", f"the queue holds {settings.max_queue} requests", wait)
-            return json_reply(await unless_client_leaves(request, work(body)))
+            service.check_warm()
+            service.admission.check_places()
+            body = await bodies.read(request, schema)
+            return await unless_client_leaves(request, work(body, trace_of(request)))
         except Exception as error:
-            return await explain_failure(request, error)
+            return await error_reply(request, error)
+        finally:
+            bodies.release(request)
 
-    @app.post("/sample", **documented(SampleRequest, SampleReply, sample_example))
+    async def samples(body: SampleRequest, trace: Trace) -> Response:
+        if body.stream:
+            return StreamedReply(await service.open_stream(body, trace))
+        return json_reply(await service.sample(body, trace))
+
+    async def scores(body: LoglikRequest, trace: Trace) -> Response:
+        return json_reply(await service.loglik(body, trace))
+
+    @app.post("/sample", response_model=SampleReply)
     async def sample(request: Request) -> Response:
         """Generate sequences by discrete flow matching with Euler steps, or from the flow."""
-        return await answer(request, SampleRequest, service.sample)
+        return await answer(request, SampleRequest, samples)
 
-    @app.post("/loglik", **documented(LoglikRequest, LoglikReply, loglik_example))
+    @app.post("/loglik", response_model=LoglikReply)
     async def loglik(request: Request) -> Response:
         """The flow's exact log-likelihood, or the denoiser's bound. The two are different distributions."""
-        return await answer(request, LoglikRequest, service.loglik)
+        return await answer(request, LoglikRequest, scores)
 
     @app.get("/models", response_model=ModelsReply)
     async def models() -> Response:
         """The models served, the default first, and the limits on a request."""
         return json_reply(service.models())
 
-    @app.get("/health", responses={503: {"model": ErrorReply}})
+    @app.get("/health", response_model=dict[str, str])
     async def health() -> Response:
         """Whether the process should live on."""
-        if engine.healthy(settings.stuck_seconds):
-            return json_reply({"status": "alive"})
-        return error_reply(503, "unhealthy", "the engine is dead or stuck")
+        service.check_alive()
+        return json_reply({"status": "alive"})
 
-    @app.get("/ready", responses={503: {"model": ErrorReply}})
+    @app.get("/ready", response_model=dict[str, str])
     async def ready() -> Response:
         """Whether it should be sent requests."""
-        return refusal() or json_reply({"status": "ready"})
+        service.check_warm()
+        if service.draining:
+            raise TryLater("not_ready", "the server is stopping")
+        return json_reply({"status": "ready"})
 
-    @app.get("/metrics", response_class=Response)
+    @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
         """Prometheus metrics."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
+    # From the inside out. A browser's preflight carries no key, and its script should see a 401.
     app.add_middleware(Shortcut, {"/sample": sample, "/loglik": loglik})
-    app.add_middleware(Measured, service.metrics, ROUTES)
+    if settings.api_key is not None:
+        app.add_middleware(Guarded, settings.api_key)
+    if settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["Authorization", "X-Request-Id"],
+            expose_headers=["Retry-After", "X-Request-Id"],
+        )
+    app.add_middleware(Observed, service, request_log)
     return app

@@ -2,15 +2,18 @@
 
 This is weighted fair queueing. A job's cost is known on arrival, so it is stamped with the time at which
 it would end were the engine shared equally, and the earliest stamp goes first. Small jobs pass large ones,
-and since the clock moves on with every pass, nothing starves.
+and since the clock moves on with every pass, nothing starves. An equal share among thousands is tiny, though,
+so every second pass begins with the job that is most overdue.
 """
 
 import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Protocol
 
 PADDING = 3  # attention's grid may have this many cells for each token of the budget
+PATIENCE = 16  # a job is overdue once the engine has done this many times its cost since it came
 
 
 class Piece(Protocol):
@@ -43,6 +46,8 @@ class Job:
     collect: Callable[[Any], None]  # called with each piece when it is done
     started: list[Piece] = field(default_factory=list)
     stamp: float = 0
+    due: float = 0
+    seconds: float = 0  # of the passes that it was in
     exhausted: bool = False
     cancelled: bool = False
     error: Exception | None = None
@@ -77,6 +82,10 @@ class Batch:
     rows: int = 0
     width: int = 0
 
+    @property
+    def cost(self) -> int:
+        return self.tokens * self.lane.token_cost
+
     def add(self, job: Job, piece: Piece) -> bool:
         """Add the piece if it fits. The first always does, so a row longer than the budget still runs."""
         tokens, rows, width = piece.footprint
@@ -93,18 +102,25 @@ class Scheduler:
         self.batching = batching
         self.jobs: list[Job] = []  # by stamp
         self.clock = 0.0
+        self.passes = self.work = 0
 
     def add(self, job: Job) -> None:
-        job.stamp = self.clock + job.tokens * job.lane.token_cost
-        bisect.insort(self.jobs, job, key=lambda each: each.stamp)
+        cost = job.tokens * job.lane.token_cost
+        job.stamp, job.due = self.clock + cost, self.work + PATIENCE * cost
+        bisect.insort(self.jobs, job, key=attrgetter("stamp"))
 
     def next_batch(self) -> Batch:
         """The first job chooses the lane, and the jobs of that lane fill the pass in order."""
-        batch = Batch(self.jobs[0].lane)
-        for job in self.jobs if self.batching else self.jobs[:1]:
+        jobs = self.jobs
+        if self.passes % 2 and (late := min(jobs, key=attrgetter("due"))).due < self.work:
+            jobs = [late, *(job for job in jobs if job is not late)]
+        batch = Batch(jobs[0].lane)
+        for job in jobs if self.batching else jobs[:1]:
             if job.lane is batch.lane and not job.ended and not all(batch.add(job, p) for p in job.pieces()):
                 break
-        self.clock += batch.tokens * batch.lane.token_cost / len(self.jobs)
+        self.clock += batch.cost / len(jobs)
+        self.work += batch.cost
+        self.passes += 1
         return batch
 
     def remove_ended(self) -> list[Job]:

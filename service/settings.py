@@ -1,6 +1,6 @@
 """What an operator can set. docs/operations.md explains each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Precision = Literal["auto", "float32", "bfloat16", "int8"]
@@ -27,5 +27,13 @@ class Settings:
     batching: bool = True
     batch_tokens: int | None = None
     max_queue: int = 2048
+    queue_seconds: float | None = None
+    timeout: float = 300
+    transfer_seconds: float = 60
     stuck_seconds: float = 120
+    drain_seconds: float = 0
+    watch_seconds: float = 1
+    api_key: str | None = field(default=None, repr=False)
+    cors_origins: tuple[str, ...] = ()
+    log_requests: bool = True
     limits: Limits = Limits()
