@@ -1,13 +1,11 @@
 """What the commands write."""
 
-import csv
+import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from jumpflow.schemas import Score
-
-FIGURES = ["loglik", "length", "bits_per_token", "percentile"]
+SIGNED_NUMBER = re.compile(r"[+-][.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?%?")
 
 
 def say(line: str) -> None:
@@ -15,18 +13,10 @@ def say(line: str) -> None:
     print(line, file=sys.stderr)
 
 
-def as_text(cell: str) -> str:
+def as_text(cell: Any) -> Any:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
-
-
-def write_scores(scored: Iterable[tuple[str, Score]], header: bool) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    if header:
-        writer.writerow(["sequence", *FIGURES, "error"])
-    for text, score in scored:
-        error = score["error"]["message"] if "error" in score else ""
-        writer.writerow([as_text(text), *(score.get(figure) for figure in FIGURES), error])
+    formula = isinstance(cell, str) and cell.startswith(tuple("=+-@＝＋－＠"))
+    return f"'{cell}" if formula and not SIGNED_NUMBER.fullmatch(cell) else cell
 
 
 def figure_lines(figures: Mapping[str, Any]) -> list[str]:

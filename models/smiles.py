@@ -5,16 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
+from itertools import product
 from typing import Any, Literal
+
+from jumpflow.models.respelling import respell
+
+Rings = Literal["kekule", "aromatic"]
 
 TOKEN = re.compile(r"\[[^\[\]]{1,30}\]|Br|Cl|%[0-9]{2}|.", re.DOTALL)
 AROMATIC = re.compile(r"[bcnops]|\[[0-9]*[a-z].*")
+LONGEST_REWRITTEN = 1000  # characters; RDKit's time grows with the square
 AGREEMENT = 0.98  # the share of a file's molecules that must be written one way for that to be its style
 
 
 @dataclass(frozen=True)
 class Style:
-    rings: Literal["kekule", "aromatic"] | None = None  # None: both ways, or unknown
+    rings: Rings | None = None  # None: both ways, or unknown
     canonical: bool = False  # by RDKit's rules; another program's order cannot be reproduced
 
 
@@ -23,20 +29,22 @@ def has_rdkit() -> bool:
     return find_spec("rdkit") is not None
 
 
-def parse(text: str) -> Any:
+def parse(text: str, keep_hydrogens: bool = False) -> Any:
     """RDKit's molecule, or None. RDKit itself would take whatever follows a space as a name."""
     from rdkit import Chem, rdBase
 
     if not re.fullmatch(r"[!-~]+", text):
         return None
+    parameters = Chem.SmilesParserParams()
+    parameters.removeHs = not keep_hydrogens
     with rdBase.BlockLogs():
-        return Chem.MolFromSmiles(text)
+        return Chem.MolFromSmiles(text, parameters)
 
 
-def write(molecule: Any, style: Style) -> str:
+def canonical(molecule: Any, rings: Rings | None = None) -> str:
     from rdkit import Chem
 
-    text: str = Chem.MolToSmiles(molecule, kekuleSmiles=style.rings == "kekule", canonical=style.canonical)
+    text: str = Chem.MolToSmiles(molecule, kekuleSmiles=rings == "kekule")
     return text
 
 
@@ -44,41 +52,46 @@ def written_aromatic(text: str) -> bool:
     return any(map(AROMATIC.fullmatch, TOKEN.findall(text)))
 
 
-def is_aromatic(molecule: Any) -> bool:
-    return len(molecule.GetAromaticAtoms()) > 0
-
-
 def style_of(texts: Sequence[str]) -> Style:
     if not has_rdkit():
         return Style(None if any(map(written_aromatic, texts)) else "kekule")
-    molecules = [(text, molecule) for text in texts if (molecule := parse(text))]
-    aromatic = [written_aromatic(text) for text, molecule in molecules if is_aromatic(molecule)]
+    molecules = [
+        (text, parsed) for text in texts if len(text) <= LONGEST_REWRITTEN and (parsed := parse(text))
+    ]
+    aromatic = [written_aromatic(text) for text, molecule in molecules if len(molecule.GetAromaticAtoms())]
     share = sum(aromatic) / max(1, len(aromatic))
     if not molecules or 1 - AGREEMENT < share < AGREEMENT:
         return Style()
-    canonical = Style("aromatic" if share >= AGREEMENT else "kekule", canonical=True)
-    same = sum(write(molecule, canonical) == text for text, molecule in molecules)
-    return Style(canonical.rings, same >= AGREEMENT * len(molecules))
+    rings: Rings = "aromatic" if share >= AGREEMENT else "kekule"
+    same = sum(canonical(molecule, rings) == text for text, molecule in molecules)
+    return Style(rings, same >= AGREEMENT * len(molecules))
 
 
 def rewrite(text: str, style: Style) -> str:
     """The same molecule in this style. Text that is in it already, or is no molecule, stays as it is."""
-    molecule = to_rewrite(text, style)
-    return write(molecule, style) if molecule else text
+    if style.canonical and can_rewrite(text):
+        return canonical(molecule, style.rings) if (molecule := parse(text)) else text
+    return with_rings(text, style.rings) or text
 
 
 def rewrite_fragment(text: str, style: Style) -> str:
-    """Only its rings are respelled, and only if it still begins and ends on the atoms that it did."""
-    style = Style(style.rings)
-    if text.endswith(")") or not (molecule := to_rewrite(text, style)):
-        return text
-    written = write(molecule, style)
-    order = [int(atom) for atom in re.findall(r"\d+", molecule.GetProp("_smilesAtomOutputOrder"))]
-    return written if (order[0], order[-1]) == (0, len(order) - 1) else text
+    """Whole rings are respelled. An atom `*` stands for the rest of the molecule where one is needed."""
+    depth = text.count("(") - text.count(")")
+    for before, after in product(("", "*"), ("", "*" + ")" * depth)):
+        if written := with_rings(before + text + after, style.rings):
+            return written.removeprefix(before).removesuffix(after)
+    return text
 
 
-def to_rewrite(text: str, style: Style) -> Any:
-    in_style = style.rings is None or (style.rings == "aromatic") == written_aromatic(text)
-    if (in_style and not style.canonical) or not has_rdkit() or not (molecule := parse(text)):
+def can_rewrite(text: str) -> bool:
+    return len(text) <= LONGEST_REWRITTEN and has_rdkit()
+
+
+def with_rings(text: str, rings: Rings | None) -> str | None:
+    """None where there is nothing to do, or no way to do it."""
+    kekule = rings == "kekule"
+    foreign = written_aromatic(text) if kekule else rings == "aromatic" and "=" in text
+    if not (foreign and can_rewrite(text) and "%(" not in text and (molecule := parse(text, True))):
         return None
-    return molecule if style.canonical or is_aromatic(molecule) or written_aromatic(text) else None
+    meant, written = canonical(molecule), respell(TOKEN.findall(text), molecule, kekule)
+    return written if (found := parse(written, True)) and canonical(found) == meant else None

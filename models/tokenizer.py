@@ -1,13 +1,14 @@
 """Text to tokens and back. A token is a character, a word, a SMILES atom or a piece learnt by BPE."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from jumpflow.models.bpe import Merges, cutter
 from jumpflow.models.errors import InputError
 from jumpflow.models.sequences import Sequences
 from jumpflow.models.smiles import TOKEN, Style, has_rdkit, parse, rewrite, rewrite_fragment
@@ -28,6 +29,7 @@ class Tokenizer:
     vocabulary: tuple[str, ...]
     kind: Kind = "char"
     smiles: Style | None = None  # where the sequences are molecules, how they were written
+    merges: Merges = ()  # of BPE
 
     def __len__(self) -> int:
         return len(self.vocabulary)
@@ -46,11 +48,12 @@ class Tokenizer:
         """What stands between two tokens in a text."""
         return " " if self.kind == "word" else ""
 
-    def cut(self, text: str) -> Sequence[str]:
-        """A composed text's tokens, known or not."""
-        if self.kind == "char":
-            return text
-        return text.split() if self.kind == "word" else TOKEN.findall(text)
+    @cached_property
+    def cut(self) -> Callable[[str], Sequence[str]]:
+        """From a composed text to its tokens, known or not. A string is its own characters."""
+        if self.kind == "bpe":
+            return cutter(self.merges)
+        return str if self.kind == "char" else str.split if self.kind == "word" else TOKEN.findall
 
     def encode(self, texts: Sequence[str], max_length: int) -> tuple[Sequences, dict[int, InputError]]:
         """Return the texts that can be encoded, in order, and by index the reason why each other cannot."""
@@ -86,21 +89,28 @@ class Tokenizer:
             raise InputError("unknown_token", message) from None
 
     def encode_part(self, text: str, at_start: bool) -> list[int]:
-        """The tokens of a piece of a sequence, such as a prefix, just as it is written."""
+        """The tokens of a piece of a sequence, such as a prefix, just as it is written.
+
+        No kind of token here is spelled differently `at_start`.
+        """
         return self._look_up(
             self.cut(rewrite_fragment(text, self.smiles) if self.smiles else normalize(text))
         )
 
     def encode_template(self, template: str, blank: str) -> list[int]:
-        first, *others = template.split(blank)
-        tokens = self.encode_part(first, at_start=True)
-        for part in others:
-            tokens += [BLANK, *self.encode_part(part, at_start=False)]
-        return tokens
+        *parts, last = template.split(blank)
+        if self.kind == "bpe":  # the piece that fills a blank brings its own space
+            parts = [part.removesuffix(" ") for part in parts]
+        tokens: list[int] = []
+        for part in parts:
+            tokens += [*self.encode_part(part, at_start=not tokens), BLANK]
+        return tokens + self.encode_part(last, at_start=not tokens)
 
     def ids_of(self, token: str) -> list[int]:
-        """All that a user means by excluding this token."""
-        return self._look_up([normalize(token)])
+        """All that a user means by excluding this token. With BPE that includes it after a space."""
+        token = normalize(token)
+        spellings = [token, f" {token}"] if token and self.kind == "bpe" else [token]
+        return self._look_up([each for each in spellings if each in self._ids] or [token])
 
     @property
     def checks_validity(self) -> bool:

@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from jumpflow.models.smiles import Style
 from jumpflow.models.tokenizer import Kind, Tokenizer
 
+Piece = Annotated[str, Field(min_length=1)]
+
 
 class TokenizerSpec(BaseModel):
     model_config = ConfigDict(extra="forbid")
@@ -14,10 +16,16 @@ class TokenizerSpec(BaseModel):
     kind: Kind = "char"
     vocabulary: Annotated[tuple[str, ...], Field(min_length=1)]
     smiles: Style | None = None
+    merges: tuple[tuple[Piece, Piece], ...] = ()
 
     @classmethod
     def of(cls, tokenizer: Tokenizer) -> Self:
-        return cls(kind=tokenizer.kind, vocabulary=tokenizer.vocabulary, smiles=tokenizer.smiles)
+        return cls(
+            kind=tokenizer.kind,
+            vocabulary=tokenizer.vocabulary,
+            smiles=tokenizer.smiles,
+            merges=tokenizer.merges,
+        )
 
     def build(self) -> Tokenizer:
-        return Tokenizer(self.vocabulary, self.kind, self.smiles)
+        return Tokenizer(self.vocabulary, self.kind, self.smiles, self.merges)

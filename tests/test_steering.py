@@ -212,7 +212,7 @@ def test_lengths_between_probes_are_interpolated():
     assert len(probes) <= MOST_PROBES and (probes[0], probes[-1]) == (7, 500)
     exact = prior * (lengths >= 7) / lengths**3.0
     estimate = posterior(prior[None], probes, -3 * np.log(probes)[None])[0]
-    assert np.abs(estimate - exact / exact.sum()).sum() / 2 < 0.25
+    assert np.abs(estimate - exact / exact.sum()).sum() / 2 < 0.01
     assert not estimate[:6].any()
 
 

@@ -2,16 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, compress, count, islice
+from itertools import chain, compress, count
 from pathlib import Path
 
 import numpy as np
 
-from jumpflow.models import smiles
+from jumpflow.models import bpe, smiles
 from jumpflow.models.errors import InputError
-from jumpflow.models.sequences import Ints, Sequences
+from jumpflow.models.sequences import Floats, Ints, Sequences
 from jumpflow.models.tokenizer import MOST_TOKENS, Tokenizer
 from jumpflow.training.labels import bin_names, choose_edges
 from jumpflow.training.reading import Reading
@@ -22,6 +22,7 @@ from jumpflow.training.texts import Texts, leave_out, read_texts
 __all__ = ["MOST_VALIDATION", "Corpus", "Reading", "read_corpus", "read_lines"]
 
 LONGEST = 4096  # attention's time and memory grow with the square of the length
+BPE_VOCAB_SIZE = 1000
 
 
 @dataclass(frozen=True)
@@ -45,18 +46,20 @@ def read_corpus(
     reading = reading or Reading()
     texts = read_texts(data, reading, say)
     tokenizer = begin_tokenizer(texts, reading)
-    ids: dict[str, int] = defaultdict(count().__next__)
-    for token in tokenizer.vocabulary:
-        ids[token]
-    train = encode(texts, tokenizer, ids, max_length, say)
+    ids: dict[str, int] = defaultdict(lambda: len(ids), zip(tokenizer.vocabulary, count()))
+    train, values = encode(texts, tokenizer, ids, max_length, say)
     max_length = max_length or min(math.ceil(1.25 * train.lengths.max()), LONGEST)
-    labels, train = with_labels(train, texts, reading.bins)
-    del texts
+    labels: tuple[str, ...] = ()
+    if values is not None:
+        labels, indices = number_labels(values, texts.names, reading.bins)
+        train = replace(train, labels=indices)
+    del texts, values  # the largest things in memory
 
     hashes = hashes_of(train)
     repetitive = repeats_dominate(hashes)
     if valid:
-        held = encode(read_texts(valid, reading, say, labels), tokenizer, ids, max_length, say)
+        held, values = encode(read_texts(valid, reading, say, labels), tokenizer, ids, max_length, say)
+        held = replace(held, labels=None if values is None else values.astype(np.int64))
     else:
         # Distinct sequences are held out, so that validation rewards no memory. Where repeats dominate,
         # their frequencies are the very thing to learn, and rows are held out instead.
@@ -65,16 +68,18 @@ def read_corpus(
 
     vocabulary = tuple(sorted(ids))
     ranks = np.argsort([ids[token] for token in vocabulary]).astype(token_type(len(ids)))
-    train, held = renumbered(train, ranks), renumbered(held, ranks.astype(np.int64))
+    train = replace(train, tokens=ranks[train.tokens])
+    held = replace(held, tokens=ranks[held.tokens].astype(np.int64))
     return Corpus(replace(tokenizer, vocabulary=vocabulary), max_length, train, held, repetitive, labels)
 
 
 def begin_tokenizer(texts: Texts, reading: Reading) -> Tokenizer:
     """One that can cut the texts. Its vocabulary is completed as they are encoded."""
-    if reading.tokens == "smiles" or (texts.format == "smiles" and reading.tokens == "char"):
-        some = list(islice(texts, 0, None, max(1, texts.rows // 300)))
-        return Tokenizer((), reading.tokens, smiles=smiles.style_of(some))
-    return Tokenizer((), reading.tokens)
+    if reading.tokens == "bpe":
+        merges = bpe.learn_merges(texts.spread(5_000_000), reading.vocab_size or BPE_VOCAB_SIZE)
+        return Tokenizer(tuple(bpe.pieces_of(merges)), "bpe", merges=merges)
+    molecules = reading.tokens == "smiles" or (reading.tokens == "char" and texts.format == "smiles")
+    return Tokenizer((), reading.tokens, smiles.style_of(texts.spread(20_000)) if molecules else None)
 
 
 def token_type(vocab: int) -> type[np.uint8 | np.int16]:
@@ -87,8 +92,8 @@ def encode(
     ids: dict[str, int],
     max_length: int | None,
     say: Callable[[str], None],
-) -> Sequences:
-    """Tokens are numbered in `ids` as they are met. The labels are still the file's `values`."""
+) -> tuple[Sequences, Floats | None]:
+    """The rows that are short enough, and their `values`. Tokens are numbered in `ids` as they are met."""
     tokens, lengths = [], []
     for chunk in texts.chunks:
         rows = list(map(tokenizer.cut, chunk.decode().split("\n")))
@@ -107,22 +112,16 @@ def encode(
     if not kept.any():
         raise InputError("too_long", f"every row of {texts.name} is longer than --max-length {max_length}")
     leave_out(int((~kept).sum()), texts.rows, texts.name, f"longer than {max_length} tokens", say)
-    values: Ints | None = None if texts.values is None else texts.values[kept]  # type: ignore[assignment]
-    return Sequences(np.concatenate(tokens), sizes[kept], values)
+    return Sequences(np.concatenate(tokens), sizes[kept]), None if texts.values is None else texts.values[
+        kept
+    ]
 
 
-def with_labels(data: Sequences, texts: Texts, bins: str | None) -> tuple[tuple[str, ...], Sequences]:
-    if data.labels is None:
-        return (), data
+def number_labels(values: Floats, names: Sequence[str], bins: str | None) -> tuple[tuple[str, ...], Ints]:
+    """The labels that are in use, in order, and each row's."""
     if bins is not None:
-        edges = choose_edges(bins, data.labels.astype(float))
-        return bin_names(edges), replace(data, labels=np.searchsorted(edges, data.labels, side="right"))
-    indices = data.labels.astype(np.int64)
-    labels = tuple(sorted(compress(texts.names, np.bincount(indices))))
-    ranks = np.array([labels.index(name) if name in labels else -1 for name in texts.names])
-    return labels, replace(data, labels=ranks[indices])
-
-
-def renumbered(data: Sequences, ranks: Ints) -> Sequences:
-    labels = None if data.labels is None else data.labels.astype(np.int64, copy=False)
-    return Sequences(ranks[data.tokens], data.lengths, labels)
+        edges = choose_edges(bins, values)
+        return bin_names(edges), np.searchsorted(edges, values, side="right")
+    indices = values.astype(np.int64)
+    labels = tuple(sorted(compress(names, np.bincount(indices))))
+    return labels, np.array([labels.index(name) if name in labels else -1 for name in names])[indices]

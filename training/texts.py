@@ -30,6 +30,10 @@ class Texts:
         for chunk in self.chunks:
             yield from chunk.decode().split("\n")
 
+    def spread(self, characters: int) -> list[str]:
+        """Lines from all over the file, with about that many characters in all."""
+        return list(islice(self, 0, None, 1 + sum(map(len, self.chunks)) // characters))
+
 
 def leave_out(count: int, rows: int, name: str, reason: str, say: Callable[[str], None]) -> None:
     if count:

@@ -8,7 +8,8 @@ from typing import Annotated
 from typer import Option
 
 from jumpflow import output
-from jumpflow.cli.options import Checkpoint, Data, Device
+from jumpflow.cli.options import Checkpoint, Column, Data, DataFormat, Device, Encoding, LabelColumn, NoHeader
+from jumpflow.training.reading import Reading
 
 
 def evaluate(
@@ -22,6 +23,11 @@ def evaluate(
     ] = None,
     plot: Annotated[Path | None, Option(help="Draw quality against steps in this file.")] = None,
     device: Device = "auto",
+    format: DataFormat = None,
+    encoding: Encoding = "utf-8",
+    column: Column = None,
+    label_column: LabelColumn = None,
+    no_header: NoHeader = False,
 ) -> None:
     """Measure how well a checkpoint fits a file."""
     from jumpflow.models.checkpoint import load
@@ -37,7 +43,8 @@ def evaluate(
         model.need_denoiser()
         check_plottable(plot)
     samples = samples or default_samples(model)
-    figures = evaluate_file(model, data, train, draws, samples, output.say)
+    reading = Reading(format, encoding, column, label_column, not no_header)
+    figures = evaluate_file(model, data, train, reading, draws, samples, output.say)
     if plot:
         points = quality_by_steps(model, samples)
         plot_quality(model, points, figures["bits_per_token" if model.flow else "bound_bits_per_token"], plot)

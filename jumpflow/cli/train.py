@@ -51,7 +51,7 @@ def train(
         Literal["char", "word", "smiles", "bpe"],
         for_data("Characters, words, SMILES atoms or learnt pieces."),
     ] = "char",
-    vocab_size: Annotated[int | None, for_data("Of bpe. Absent: 1,000.", min=2, max=30_000)] = None,
+    vocab_size: Annotated[int | None, for_data("Of bpe. Absent: 1,000.", min=2, max=20_000)] = None,
     denoiser_share: Annotated[float, for_denoiser("Its share of the time.")] = 0.5,
     source: Annotated[Literal["mask", "uniform"], for_denoiser("The noise to start from.")] = "mask",
     schedule: Annotated[
