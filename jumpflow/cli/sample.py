@@ -116,6 +116,8 @@ class Watcher:
         self.gap = " " if kind == "word" else ""
 
     def see(self, event: str, data: Any) -> None:
+        if event == "error":
+            raise InputError(data["error"]["code"], data["error"]["message"])
         if event == "done":
             self.reply = data
             return
