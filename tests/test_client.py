@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 import typing
-from contextlib import contextmanager
+from contextlib import aclosing, closing, contextmanager
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -23,7 +23,7 @@ from jumpflow.fields import LoglikFields, SampleFields
 from jumpflow.models import checkpoint
 from jumpflow.schemas import LoglikRequest, SampleRequest
 from jumpflow.service.settings import Limits
-from tests.support import random_model, running, service_of
+from tests.support import random_model, running, service_of, wait_until
 
 ROOMY = {"max_sequences": 1000, "max_tokens": 1000, "max_body_bytes": 10_000}
 DROP = None  # in a script: close the connection without a word
@@ -207,6 +207,24 @@ def test_a_stream_ends_in_the_usual_reply(connect, url):
             assert all(token in (None, letter) for token, letter in zip(draft["tokens"], text, strict=True))
         with failing(422, "invalid_request", "unique"):
             list(own.stream(unique=True))
+
+
+def test_closing_a_stream_stops_the_work():
+    endless = {"n": 500, "length": 8, "steps": 16_384, "corrector": 1000}
+
+    async def leave(url):
+        async with AsyncClient(url) as own:
+            async with aclosing(own.stream(**endless)) as stream:
+                assert ((await anext(stream))[0], len(service.tickets)) == ("step", 1)
+            await asyncio.to_thread(wait_until, lambda: not service.tickets)
+
+    with running(service := service_of(random_model(source="uniform"))) as client:
+        with Client(str(client.base_url)) as own:
+            with closing(own.stream(**endless)) as stream:
+                assert (next(stream)[0], len(service.tickets)) == ("step", 1)
+            wait_until(lambda: not service.tickets)
+        asyncio.run(leave(str(client.base_url)))
+        assert service.metrics.tokens.collect()[0].samples == []  # neither was finished
 
 
 def test_only_what_was_set_is_sent_and_more_may_come_back(connect, scripted):
@@ -417,6 +435,12 @@ def test_a_failed_command_is_a_message(jumpflow, url, waits, arguments, cause):
     with closed_port() as port:
         result = jumpflow("sample", *arguments.format(url=url, port=port).split())
     assert (cause in result.status, result.out) == (True, "")
+
+
+def test_a_stream_from_a_file_reports_its_error(jumpflow, tmp_path):
+    checkpoint.save(random_model(source="uniform"), path := tmp_path / "toy.safetensors")
+    result = jumpflow("sample", path, "--stream", "--steps", 10**5, "--corrector", 1000, "--timeout", 0.1)
+    assert ("not finished within 0.1 seconds" in result.status, result.out) == (True, "")
 
 
 def test_asking_a_server_imports_no_torch(url):

@@ -67,7 +67,7 @@ def sample(
     elif device != "auto":
         raise InputError("invalid_request", "--device does not apply with --url: the server has its own")
     else:
-        reply = from_server(request, checkpoint and str(checkpoint), url, api_key)
+        reply = from_server(request, str(checkpoint) if checkpoint else None, url, api_key)
     if seed is None:
         output.say(f"Seed {reply['seed']}")
     for each in reply["samples"]:
