@@ -16,7 +16,7 @@ class Request(BaseModel):
     model: Name | None = None
     """A name from /models. Absent: the first one served."""
     label: Name | None = None
-    """One of the model's labels. Absent: all of them, each as often as in the training data."""
+    """One of the model's labels. Absent: any, as in the training data."""
     timeout: Annotated[float, Field(gt=0)] | None = None
     """Seconds after which to give up, if that is sooner than the server's own deadline."""
 
@@ -52,7 +52,9 @@ class SampleRequest(Request):
     """What marks a blank in the template."""
     guidance: Annotated[float, Field(ge=0, le=100)] = 1.0
     """With a label: 0 ignores it, 1 conditions on it, and more exaggerates it."""
-    exclude: Annotated[list[Name], Field(max_length=65_536, fail_fast=True)] = []
+    exclude: Annotated[
+        list[Annotated[Name, Field(min_length=1)]], Field(max_length=65_536, fail_fast=True)
+    ] = []
     """Tokens never to draw."""
     unique: bool = False
     """No sample repeats another of the reply."""
@@ -101,7 +103,6 @@ class Sample(TypedDict):
     text: str
     length: int
     loglik: NotRequired[float | None]
-    label: NotRequired[str]
 
 
 class Draft(TypedDict):
@@ -161,6 +162,7 @@ class ModelInfo(TypedDict):
     revision: str
     max_length: int
     labels: list[str]
+    label_shares: list[float]
     tokens: str
     fingerprints: bool
     valid_only: bool

@@ -31,7 +31,7 @@ def mask_terms(sampler: Sampler, batch: Sequences, numbers: Floats, keys: Keys) 
     counts = 1 + (numbers * lengths).astype(np.int64)
     hidden = ranks_of(uniforms(keys), lengths) < counts[row]
     noisy = upload(np.where(hidden, sampler.vocab, batch.tokens), device)
-    logits = sampler.denoise(noisy, lengths, 1 - counts / lengths, np.flatnonzero(hidden))
+    logits = sampler.denoise(noisy, lengths, 1 - counts / lengths, np.flatnonzero(hidden), batch.labels)
     clean = logits.log_softmax(-1).gather(1, upload(batch.tokens[hidden, None], device))
     terms = np.zeros(len(row))
     terms[hidden] = clean.flatten().numpy(force=True)
@@ -47,7 +47,7 @@ def uniform_terms(sampler: Sampler, steps: int, batch: Sequences, numbers: Float
     levels, chance = sampler.schedule.level(step / steps), sampler.schedule.jump_chances(steps)[0][step][row]
     source = noise(uniforms(fork(keys, NOISE)), "uniform", sampler.vocab)
     noisy = np.where(uniforms(keys) < levels[row], batch.tokens, source)
-    logits = sampler.denoise(upload(noisy, device), batch.lengths, levels, np.arange(len(row)))
+    logits = sampler.denoise(upload(noisy, device), batch.lengths, levels, np.arange(len(row)), batch.labels)
     both = logits.log_softmax(-1).gather(1, upload(np.stack([batch.tokens, noisy], 1), device))
     clean, own = both.double().numpy(force=True).T
     stay = np.maximum(1 - chance, 1e-300)

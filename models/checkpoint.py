@@ -16,8 +16,9 @@ from jumpflow.models.denoiser import Denoiser
 from jumpflow.models.errors import InputError
 from jumpflow.models.flow import Flow
 from jumpflow.models.lengths import LengthLaw
-from jumpflow.models.manifest import FORMAT, DenoiserSpec, FlowSpec, Manifest
+from jumpflow.models.manifest import FORMAT, DenoiserSpec, FlowSpec, LabelSpec, Manifest
 from jumpflow.models.model import Model
+from jumpflow.models.sequences import Ints
 from jumpflow.models.tokenizer_spec import TokenizerSpec
 
 
@@ -28,6 +29,7 @@ def networks(denoiser: Denoiser | None, flow: Flow | None) -> nn.Module:
 
 def save(model: Model, path: Path) -> None:
     """Write the whole file or, whatever happens, leave what was there."""
+    by_label = [] if model.lengths.by_label is None else model.lengths.by_label.tolist()
     manifest = Manifest(
         tokenizer=TokenizerSpec.of(model.tokenizer),
         length_probabilities=model.lengths.probabilities.tolist(),
@@ -36,10 +38,17 @@ def save(model: Model, path: Path) -> None:
         steps=model.steps,
         validation_bits=model.validation_bits,
         report=model.report,
+        labels=[
+            LabelSpec(name=name, share=share, length_probabilities=lengths)
+            for name, share, lengths in zip(model.labels, model.label_shares, by_label, strict=True)
+        ],
+        labelled_validation_bits=model.labelled_validation_bits,
     )
     weights = {
         name: compact(each) for name, each in networks(model.denoiser, model.flow).state_dict().items()
     }
+    if model.fingerprints is not None:
+        weights["fingerprints"] = torch.from_numpy(model.fingerprints)
     data = safetensors.torch.save(
         weights, {"format_version": str(FORMAT), "jumpflow": manifest.model_dump_json()}
     )
@@ -68,6 +77,7 @@ def load(path: Path, device: torch.device | str = "cpu") -> Model:
         weights = safetensors.torch.load(data)
         manifest = read_manifest(data)
         tokenizer = manifest.tokenizer.build()
+        fingerprints = take_fingerprints(weights)
         denoiser, flow = build(manifest, weights)
     except OSError as error:
         raise InputError("bad_checkpoint", f"cannot read {path}: {error.strerror}") from error
@@ -80,14 +90,21 @@ def load(path: Path, device: torch.device | str = "cpu") -> Model:
     except ValueError as error:
         raise InputError("bad_checkpoint", f"cannot load {path}: {error}") from error
     networks(denoiser, flow).to(device).eval().requires_grad_(False)
+    by_label = (
+        np.array([label.length_probabilities for label in manifest.labels]) if manifest.labels else None
+    )
     return Model(
         tokenizer,
-        LengthLaw(np.array(manifest.length_probabilities)),
+        LengthLaw(np.array(manifest.length_probabilities), by_label),
         denoiser,
         flow,
         manifest.steps,
         manifest.validation_bits,
         manifest.report,
+        tuple(label.name for label in manifest.labels),
+        tuple(label.share for label in manifest.labels),
+        manifest.labelled_validation_bits,
+        fingerprints,
         name=path.stem,
         revision=hashlib.sha256(data).hexdigest()[:12],
     )
@@ -103,14 +120,21 @@ def read_manifest(data: bytes) -> Manifest:
     return Manifest.model_validate_json(metadata["jumpflow"])
 
 
+def take_fingerprints(weights: dict[str, Tensor]) -> Ints | None:
+    if (hashes := weights.pop("fingerprints", None)) is None:
+        return None
+    if hashes.dtype != torch.int64 or hashes.dim() != 1 or not len(hashes):
+        raise ValueError("its fingerprints are not a list of 64-bit integers")
+    return hashes.numpy()
+
+
 def build(manifest: Manifest, weights: dict[str, Tensor]) -> tuple[Denoiser | None, Flow | None]:
     if not 0 < manifest.least_weights() <= sum(weight.numel() for weight in weights.values()):
         raise ValueError("its metadata does not describe the weights that it holds")
     if not all(weight.isfinite().all() for weight in weights.values()):
         raise ValueError("some of its weights are not finite")
-    shape = len(manifest.tokenizer.vocabulary), len(manifest.length_probabilities)
-    denoiser = manifest.denoiser.build(*shape) if manifest.denoiser else None
-    flow = manifest.flow.build(*shape) if manifest.flow else None
+    denoiser = manifest.denoiser.build(manifest.shape) if manifest.denoiser else None
+    flow = manifest.flow.build(manifest.shape) if manifest.flow else None
     try:
         networks(denoiser, flow).load_state_dict(weights)
     except RuntimeError as error:

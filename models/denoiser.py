@@ -18,8 +18,18 @@ TIME_FEATURES = 8
 class Denoise(Protocol):
     """All that the sampler knows of a denoiser."""
 
-    def __call__(self, tokens: Tensor, lengths: Ints, levels: Floats, wanted: Ints) -> Tensor:
+    def __call__(
+        self, tokens: Tensor, lengths: Ints, levels: Floats, wanted: Ints, labels: Ints | None = None
+    ) -> Tensor:
         """Rows laid end to end, each at its own level σ(t) -> logits (wanted, vocab) at ascending indices."""
+
+
+def as_given(tokens: Ints, source: Source, vocab: int) -> Ints:
+    """Tokens that are known to be clean, as the denoiser is shown them. `% (vocab + 1)` undoes this.
+
+    Under the mask source every token that shows is clean. Uniform noise looks like data, so these are marked.
+    """
+    return tokens if source == "mask" else tokens + vocab + 1
 
 
 class Denoiser(nn.Module):
@@ -33,12 +43,17 @@ class Denoiser(nn.Module):
         source: Source,
         dropout: float = 0.0,
         schedule: Schedule = LINEAR,
+        labels: int = 0,
     ) -> None:
         super().__init__()
         self.source, self.vocab, self.schedule = source, vocab, schedule
-        self.transformer = Transformer(size, vocab, max_length, dropout)
+        inputs = vocab + 1 if source == "mask" else 2 * vocab + 1
+        self.transformer = Transformer(size, vocab, max_length, dropout, inputs=inputs, labels=labels)
         if source == "uniform":  # under the mask source the true denoiser does not depend on t
             self.clock = nn.Parameter(0.2 * torch.randn(TIME_FEATURES, size.width))
+            # A given token starts as the plain one and a mark, so what is learnt of either serves both.
+            embedding = self.transformer.embedding.data
+            embedding[vocab + 1 :] = embedding[:vocab] + 0.5 * torch.randn(size.width)
 
     def forward(self, tokens: Tensor, levels: Tensor, layout: Layout, wanted: Wanted | None = None) -> Tensor:
         """Tokens (tokens,) and levels (rows,) -> float32 logits (tokens or wanted, vocab)."""
@@ -54,8 +69,10 @@ class Denoiser(nn.Module):
         seen = tokens.clamp(max=self.vocab - 1)  # a failed draw leaves `vocab`, which is past the end
         return logits.scatter_add(1, seen[:, None], evidence[:, None])
 
-    def packed(self, tokens: Tensor, lengths: Ints, levels: Floats, wanted: Ints) -> Tensor:
+    def packed(
+        self, tokens: Tensor, lengths: Ints, levels: Floats, wanted: Ints, labels: Ints | None = None
+    ) -> Tensor:
         """A `Denoise` that computes no padding."""
         device = tokens.device
-        layout, picks = Layout.packed(lengths, device), Wanted.of(wanted, lengths, device)
+        layout, picks = Layout.packed(lengths, device, labels), Wanted.of(wanted, lengths, device)
         return self.forward(tokens, upload(levels, device).float(), layout, picks)

@@ -36,16 +36,22 @@ class Flow(nn.Module):
     def device(self) -> torch.device:
         return self.base.transformer.head.device
 
-    def to_latent(self, y: Tensor, lengths: Ints) -> Tensor:
+    @property
+    def left_to_right(self) -> bool:
+        """Whether each token is drawn as itself, given all before it. Only then can a prefix be given."""
+        order = self.base.order
+        return not (self.layers or order.reverse) and order.stages >= self.base.transformer.max_length
+
+    def to_latent(self, y: Tensor, lengths: Ints, labels: Ints | None = None) -> Tensor:
         for layer in self.layers:
-            y = layer.to_latent(y, lengths)
+            y = layer.to_latent(y, lengths, labels)
         return y
 
     @torch.inference_mode()
     def token_logliks(self, batch: Sequences) -> Floats:
-        """A term for each token. A row's terms sum to log p(y | length)."""
-        x = self.to_latent(upload(batch.tokens, self.device), batch.lengths)
-        logits: Tensor = self.base(x, Layout.packed(batch.lengths, self.device))
+        """A term for each token. A row's terms sum to log p(y | length, label)."""
+        x = self.to_latent(upload(batch.tokens, self.device), batch.lengths, batch.labels)
+        logits: Tensor = self.base(x, Layout.packed(batch.lengths, self.device, batch.labels))
         return logits.log_softmax(-1).gather(1, x[:, None]).flatten().double().cpu().numpy()
 
     def score(self, data: Sequences, tokens: int = 2048) -> Floats:

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from jumpflow.models.denoiser import Denoiser
 from jumpflow.models.layout import Grid, Layout, Wanted, count_by_row, upload
-from jumpflow.models.sequences import Floats, Ints, starts_of
+from jumpflow.models.sequences import NO_LABEL, Floats, Ints, starts_of
 
 MOST_GRAPHS = 256  # each keeps its output alive; shapes that come later run without one
 
-# Tokens (rows, width), lengths (rows,), levels (rows,), wanted (rows, picks), whether any row is padded.
-Forward = Callable[[Tensor, Tensor, Tensor, Tensor, bool], Tensor]
+# Tokens (rows, width), lengths (rows,), levels (rows,), wanted (rows, picks), labels (rows,), whether any
+# row is padded.
+Forward = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, bool], Tensor]
 
 
 def bucket(size: int) -> int:
@@ -55,7 +56,9 @@ class Bucketed:
         self.graphs: dict[tuple[int, int, int, bool], Graph] = {}
         self.pool = torch.cuda.graph_pool_handle() if denoiser.transformer.head.is_cuda else None
 
-    def __call__(self, tokens: Tensor, lengths: Ints, levels: Floats, wanted: Ints) -> Tensor:
+    def __call__(
+        self, tokens: Tensor, lengths: Ints, levels: Floats, wanted: Ints, labels: Ints | None = None
+    ) -> Tensor:
         device, counts = tokens.device, count_by_row(wanted, lengths)
         rows = bucket(len(lengths))
         width = min(bucket(int(lengths.max())), self.denoiser.transformer.max_length)
@@ -68,10 +71,13 @@ class Bucketed:
             upload(np.pad(lengths, spare, constant_values=width), device),
             upload(np.pad(levels, spare).astype(np.float32), device),
             answers.spread(upload(wanted_cells, device)),
+            upload(np.full(rows, NO_LABEL) if labels is None else np.pad(labels, spare), device),
         ]
 
-        def forward(tokens: Tensor, lengths: Tensor, levels: Tensor, wanted: Tensor) -> Tensor:
-            return self.forward(tokens, lengths, levels, wanted, padded)
+        def forward(
+            tokens: Tensor, lengths: Tensor, levels: Tensor, wanted: Tensor, labels: Tensor
+        ) -> Tensor:
+            return self.forward(tokens, lengths, levels, wanted, labels, padded)
 
         shape = rows, width, picks, padded
         if self.pool and shape not in self.graphs and len(self.graphs) < MOST_GRAPHS:
@@ -79,9 +85,9 @@ class Bucketed:
         return answers.collect(self.graphs[shape](inputs) if shape in self.graphs else forward(*inputs))
 
     def _forward(
-        self, tokens: Tensor, lengths: Tensor, levels: Tensor, wanted: Tensor, padded: bool
+        self, tokens: Tensor, lengths: Tensor, levels: Tensor, wanted: Tensor, labels: Tensor, padded: bool
     ) -> Tensor:
-        layout = Layout.padded(lengths, tokens.shape[1])
+        layout = Layout.padded(lengths, tokens.shape[1], labels)
         if not padded:  # the fastest attention kernel takes no mask
             layout = replace(layout, visible=None)
         picks = Wanted(wanted.flatten(), Grid(wanted.shape[0], wanted.shape[1]))

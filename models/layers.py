@@ -52,16 +52,26 @@ class Layer(nn.Module, ABC):
     def doubtful(self, logits: Tensor, y: Tensor) -> Tensor:
         """Where rounding could change the x that goes with y."""
 
-    def to_latent(self, y: Tensor, lengths: Ints) -> Tensor:
+    def to_latent(self, y: Tensor, lengths: Ints, labels: Ints | None = None) -> Tensor:
         """One pass, since all of y is known."""
-        logits = self.conditioner.forward(y, Layout.packed(lengths, y.device))
-        return self.encode(self._settled(logits, y, y, lengths, np.arange(len(y))), y)
+        logits = self.conditioner.forward(y, Layout.packed(lengths, y.device, labels))
+        return self.encode(self._settled(logits, y, y, lengths, np.arange(len(y)), labels), y)
 
-    def to_data(self, logits: Tensor, x: Tensor, tokens: Tensor, lengths: Ints, places: Ints) -> Tensor:
+    def to_data(
+        self,
+        logits: Tensor,
+        x: Tensor,
+        tokens: Tensor,
+        lengths: Ints,
+        places: Ints,
+        labels: Ints | None = None,
+    ) -> Tensor:
         """y at the places of one stage, from their logits and x. `tokens` holds y at the earlier stages."""
-        return self.decode(self._settled(logits, self.decode(logits, x), tokens, lengths, places), x)
+        return self.decode(self._settled(logits, self.decode(logits, x), tokens, lengths, places, labels), x)
 
-    def _settled(self, logits: Tensor, y: Tensor, tokens: Tensor, lengths: Ints, places: Ints) -> Tensor:
+    def _settled(
+        self, logits: Tensor, y: Tensor, tokens: Tensor, lengths: Ints, places: Ints, labels: Ints | None
+    ) -> Tensor:
         """Logits that give the same bijection in any batch: the doubtful ones are made again in float64."""
         (doubtful,) = self.doubtful(logits, y).numpy(force=True).nonzero()
         if not len(doubtful):
@@ -70,7 +80,8 @@ class Layer(nn.Module, ABC):
         rows = np.unique(row[places[doubtful]])
         kept = np.flatnonzero(np.isin(row, rows))
         in_float64 = copy.deepcopy(self.conditioner).double()
-        exact = in_float64.forward(tokens[upload(kept, device)], Layout.packed(lengths[rows], device))
+        layout = Layout.packed(lengths[rows], device, None if labels is None else labels[rows])
+        exact = in_float64.forward(tokens[upload(kept, device)], layout)
         # Back in float32, logits that differ only by float64's own rounding are equal.
         exact = exact[upload(kept.searchsorted(places[doubtful]), device)].float()
         return logits.index_copy(0, upload(doubtful, device), exact)

@@ -65,9 +65,10 @@ class Layout:
     position: Tensor  # (tokens,) counted from the row's start
     remaining: Tensor  # (tokens,) counted from its end: with `position`, this tells a network the length
     visible: Tensor | None  # (rows, 1, 1, width) the cells that hold a token; None: all
+    label: Tensor | None = None  # (rows,)
 
     @classmethod
-    def packed(cls, lengths: Ints, device: torch.device) -> Self:
+    def packed(cls, lengths: Ints, device: torch.device, labels: Ints | None = None) -> Self:
         """For rows laid end to end."""
         grid, row = Grid.of(lengths, device), rows_of(lengths)
         position = np.arange(len(row)) - starts_of(lengths)[row]
@@ -75,16 +76,17 @@ class Layout:
         visible = None
         if grid.cell_of_item is not None:
             visible = upload(np.arange(grid.width) < lengths[:, None, None, None], device)
-        return cls(grid, indices[0], indices[1], indices[2], visible)
+        label = None if labels is None else upload(labels.astype(np.int64, copy=False), device)
+        return cls(grid, indices[0], indices[1], indices[2], visible, label)
 
     @classmethod
-    def padded(cls, lengths: Tensor, width: int) -> Self:
+    def padded(cls, lengths: Tensor, width: int, labels: Tensor | None = None) -> Self:
         """For rows padded to one width. The shapes do not depend on the lengths, as a CUDA graph needs."""
         cell = torch.arange(len(lengths) * width, device=lengths.device)
         row, position = cell // width, cell % width
         remaining = lengths[row] - 1 - position
         visible = (remaining >= 0).view(-1, 1, 1, width)
-        return cls(Grid(len(lengths), width), row, position, remaining.clamp(min=0), visible)
+        return cls(Grid(len(lengths), width), row, position, remaining.clamp(min=0), visible, labels)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,11 @@ from jumpflow.models.sequences import Floats, Ints
 @dataclass(frozen=True)
 class LengthLaw:
     probabilities: Floats  # of the lengths 1 … max_length
+    by_label: Floats | None = None  # (labels, max_length); `probabilities` is their mixture
+
+    @classmethod
+    def mixed(cls, by_label: Floats, shares: Floats) -> Self:
+        return cls(shares @ by_label, by_label)
 
     @classmethod
     def fit(cls, lengths: Ints, max_length: int) -> Self:
@@ -36,8 +41,24 @@ class LengthLaw:
     def _cumulative(self) -> Floats:
         return self.probabilities.cumsum()[:-1]
 
-    def log_prob(self, lengths: Ints) -> Floats:
-        return np.log(self.probabilities[lengths - 1])
+    def log_prob(self, lengths: Ints, labels: Ints | None = None) -> Floats:
+        if labels is None or self.by_label is None:
+            return np.log(self.probabilities[lengths - 1])
+        return np.log(self.by_label[labels, lengths - 1])
+
+    def given(self, label: int | None, guidance: float = 1.0) -> Self:
+        """Guidance past 1 is for tokens alone: here it would favour whichever lengths are rarest."""
+        if label is None or self.by_label is None:
+            return self
+        weight = min(guidance, 1)
+        return type(self)(weight * self.by_label[label] + (1 - weight) * self.probabilities)
 
     def draw(self, uniforms: Floats) -> Ints:
         return 1 + self._cumulative.searchsorted(uniforms, side="right")
+
+
+def draw_with_labels(law: Floats, uniforms: Floats) -> tuple[Ints, Ints]:
+    """Labels and lengths, from their joint law (labels, max_length)."""
+    cumulative = law.cumsum()
+    labels, places = np.divmod(cumulative.searchsorted(uniforms * cumulative[-1], side="right"), law.shape[1])
+    return labels, places + 1

@@ -1,9 +1,9 @@
 """The JSON inside a checkpoint: everything but the weights."""
 
 from dataclasses import asdict
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 from jumpflow.models.denoiser import Denoiser, Source
 from jumpflow.models.flow import Flow
@@ -15,6 +15,17 @@ from jumpflow.models.tokenizer_spec import TokenizerSpec
 from jumpflow.models.transformer import Size
 
 FORMAT = 1
+
+
+Probability = Annotated[float, Field(gt=0, le=1)]
+
+
+class Shape(NamedTuple):
+    """What all the networks of a model have in common."""
+
+    vocab: int
+    max_length: int
+    labels: int
 
 
 class Part(BaseModel):
@@ -31,8 +42,9 @@ class DenoiserSpec(Part):
     def of(cls, denoiser: Denoiser) -> Self:
         return cls(size=denoiser.transformer.size, source=denoiser.source, schedule=denoiser.schedule.name)
 
-    def build(self, vocab: int, max_length: int) -> Denoiser:
-        return Denoiser(self.size, vocab, max_length, self.source, schedule=SCHEDULES[self.schedule])
+    def build(self, shape: Shape) -> Denoiser:
+        vocab, max_length, labels = shape
+        return Denoiser(self.size, vocab, max_length, self.source, 0, SCHEDULES[self.schedule], labels)
 
 
 class StageSpec(Part):
@@ -48,9 +60,10 @@ class StageSpec(Part):
         ngrams = len(network.ngrams.entries) if network.ngrams else 0
         return cls(size=network.transformer.size, ngrams=ngrams, **asdict(network.order))
 
-    def build(self, vocab: int, max_length: int, outputs: int | None = None) -> StageNetwork:
+    def build(self, shape: Shape, outputs: int | None = None) -> StageNetwork:
+        vocab, max_length, labels = shape
         order = Order(self.stages, self.reverse, self.offset)
-        network = StageNetwork(self.size, vocab, max_length, order, outputs=outputs)
+        network = StageNetwork(self.size, vocab, max_length, order, outputs=outputs, labels=labels)
         if self.ngrams:
             network.ngrams = Ngrams(self.ngrams, vocab, self.size.width)
         return network
@@ -60,9 +73,9 @@ class LayerSpec(Part):
     kind: LayerKind
     conditioner: StageSpec
 
-    def build(self, vocab: int, max_length: int) -> Layer:
+    def build(self, shape: Shape) -> Layer:
         kind = LAYERS[self.kind]
-        return kind(self.conditioner.build(vocab, max_length, kind.outputs(vocab)))
+        return kind(self.conditioner.build(shape, kind.outputs(shape.vocab)))
 
 
 class FlowSpec(Part):
@@ -76,19 +89,36 @@ class FlowSpec(Part):
         ]
         return cls(base=StageSpec.of(flow.base), layers=layers)
 
-    def build(self, vocab: int, max_length: int) -> Flow:
-        layers = [layer.build(vocab, max_length) for layer in self.layers]
-        return Flow(self.base.build(vocab, max_length), layers)
+    def build(self, shape: Shape) -> Flow:
+        return Flow(self.base.build(shape), [layer.build(shape) for layer in self.layers])
+
+
+class LabelSpec(Part):
+    name: str
+    share: Probability
+    length_probabilities: list[Probability]
 
 
 class Manifest(Part):
     tokenizer: TokenizerSpec
-    length_probabilities: Annotated[list[Annotated[float, Field(gt=0, le=1)]], Field(min_length=1)]
+    length_probabilities: Annotated[list[Probability], Field(min_length=1)]
     denoiser: DenoiserSpec | None
     flow: FlowSpec | None
     steps: PositiveInt
     validation_bits: tuple[float, ...]
     report: dict[str, Any]
+    labels: list[LabelSpec] = []
+    labelled_validation_bits: tuple[float, ...] = ()
+
+    @model_validator(mode="after")
+    def _labels_fit(self) -> Self:
+        if any(len(label.length_probabilities) != self.shape.max_length for label in self.labels):
+            raise ValueError("each label needs a probability for every length")
+        return self
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(len(self.tokenizer.vocabulary), len(self.length_probabilities), len(self.labels))
 
     def least_weights(self) -> int:
         """A lower bound on the weights that these networks need, known without building them."""
@@ -96,5 +126,5 @@ class Manifest(Part):
         if self.flow:
             specs = self.flow.base, *(layer.conditioner for layer in self.flow.layers)
             networks += [(spec.size, spec.ngrams) for spec in specs]
-        rows = 2 * (len(self.tokenizer.vocabulary) + len(self.length_probabilities))
+        rows = 2 * (self.shape.vocab + self.shape.max_length) + self.shape.labels
         return sum(size.weights + rows * size.width + ngrams for size, ngrams in networks)

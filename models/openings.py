@@ -26,7 +26,7 @@ def affordable_depth(vocab: int, max_length: int, cost: int) -> int:
 
 
 class OpeningBook:
-    """A `Denoise` for rows with fewer than `depth` tokens revealed. Lengths are filled in as they come."""
+    """A `Denoise` for rows with no label and under `depth` tokens revealed. Lengths are filled in as met."""
 
     def __init__(
         self, denoise: Denoise, vocab: int, max_length: int, depth: int, device: torch.device
@@ -38,7 +38,9 @@ class OpeningBook:
         self.logits = torch.empty(int(self.states @ lengths), vocab, device=device)
         self.known: set[int] = set()
 
-    def __call__(self, tokens: Tensor, lengths: Ints, levels: Floats, wanted: Ints) -> Tensor:
+    def __call__(
+        self, tokens: Tensor, lengths: Ints, levels: Floats, wanted: Ints, labels: Ints | None = None
+    ) -> Tensor:
         for length in set(lengths.tolist()) - self.known:
             self._fill(length)
         device = tokens.device

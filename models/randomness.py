@@ -24,8 +24,8 @@ def fork(keys: Keys, counters: Ints | int) -> Keys:
     return np.asarray(z ^ (z >> 31), np.uint64)
 
 
-def sample_keys(seed: int, count: int) -> Keys:
-    return fork(np.array([seed], np.uint64), np.arange(count))
+def sample_keys(seed: int, count: int, first: int = 0) -> Keys:
+    return fork(np.array([seed], np.uint64), np.arange(first, first + count))
 
 
 def uniforms(keys: Keys) -> Floats:

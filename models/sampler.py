@@ -1,6 +1,6 @@
 """The Euler sampler: every row of a pass moves to its own next jump."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from jumpflow.models.confidence import from_either_end, surest_first
 from jumpflow.models.corrector import corrector_for
-from jumpflow.models.denoiser import Denoise, Denoiser, Source
+from jumpflow.models.denoiser import Denoise, Denoiser, Source, as_given
 from jumpflow.models.draw import draw
 from jumpflow.models.layout import upload
 from jumpflow.models.openings import OpeningBook, affordable_depth
@@ -19,6 +19,8 @@ from jumpflow.models.randomness import Keys, fork, uniforms
 from jumpflow.models.runs import Crowd, Options, Run, run_through
 from jumpflow.models.schedules import LINEAR, Schedule
 from jumpflow.models.sequences import Bools, Floats, Ints, Sequences
+from jumpflow.models.steering import guided
+from jumpflow.models.tokenizer import BLANK
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,15 @@ class Sampler:
         book = OpeningBook(denoise, vocab, network.max_length, depth, device) if depth else None
         return cls(denoise, denoiser.source, vocab, device, book, denoiser.schedule)
 
-    def sample(self, keys: Keys, lengths: Ints, options: Options, tokens: int = 1024) -> Sequences:
-        return run_through(self.advance, keys, lengths, options, tokens)
+    def sample(
+        self, keys: Keys, lengths: Ints, options: Options, tokens: int = 1024, labels: Ints | None = None
+    ) -> Sequences:
+        return run_through(self.advance, keys, lengths, options, tokens, labels)
+
+    def draft(self, run: Run) -> Callable[[], Ints]:
+        """The run's present tokens, to be read later: `vocab` where there is none yet."""
+        tokens = run.tokens
+        return lambda: tokens.numpy(force=True) % (self.vocab + 1)
 
     @torch.inference_mode()
     def advance(self, runs: Sequence[Run]) -> None:
@@ -56,14 +65,21 @@ class Sampler:
 
     def _start(self, crowd: Crowd) -> None:
         """From noise, and through the jumps that the book knows."""
-        crowd.plan = Plan.of(crowd.keys, crowd.lengths, crowd.steps, self.schedule)
-        crowd.tokens = upload(crowd.plan.start(self.source, self.vocab), self.device)
+        plan = crowd.plan = Plan.of(crowd.keys, crowd.lengths, crowd.steps, self.schedule)
+        tokens = plan.start(self.source, self.vocab)
         if crowd.any_corrector:
-            self._replan(crowd, np.arange(len(crowd.tokens)), np.zeros(len(crowd.tokens), np.int64))
+            self._replan(crowd, np.arange(len(tokens)), np.zeros(len(tokens), np.int64))
+        if crowd.given is not None:  # a given token has no jump, so nothing can change it
+            held = crowd.given != BLANK
+            tokens[held] = as_given(crowd.given[held], self.source, self.vocab)
+            plan.due[held], plan.back[held] = NEVER, True
+        crowd.tokens = upload(tokens, self.device)
         if book := self.book:
+            # Someone who watches would miss the book's jumps.
+            plain = np.array([run.labels is None and not run.watch for run in crowd.runs]).repeat(crowd.rows)
             for _ in range(book.depth):
-                revealed = np.add.reduceat(crowd.plan.back, crowd.starts, dtype=np.int64)
-                crowd.passes += self._jump(crowd, book, revealed < book.depth)
+                revealed = np.add.reduceat(plan.back, crowd.starts, dtype=np.int64)
+                crowd.passes += self._jump(crowd, book, plain & (revealed < book.depth))
         crowd.hand_back()
 
     def _jump(self, crowd: Crowd, denoise: Denoise, allowed: Bools | bool = True) -> Bools:
@@ -75,11 +91,16 @@ class Sampler:
         if not len(shown):
             return moving
         jumps, tokens = (plan.due == step[row])[shown], crowd.tokens
-        (wanted,) = (jumps | crowd.confident[row[shown]] if crowd.any_confident else jumps).nonzero()
+        (wanted,) = (jumps | choosable(crowd)[shown] if crowd.any_confident else jumps).nonzero()
         if len(shown) < len(row):
             tokens = tokens.index_select(0, upload(shown, self.device))
         levels = self.schedule.level(step[moving] / crowd.steps[moving])
-        logits = denoise(tokens, crowd.lengths[moving], levels, wanted)
+        rows = tokens, crowd.lengths[moving], levels, wanted
+        if crowd.labels is None:
+            logits = denoise(*rows)
+        else:
+            logits = guided(denoise, *rows, crowd.labels[moving], crowd.guidances[moving])
+        logits = crowd.restrict(logits, shown[wanted])
 
         places, targets = shown[jumps], upload(shown[wanted], self.device)
         jumping, back = row[places], plan.back[places]
@@ -103,7 +124,9 @@ class Sampler:
                 corrector = corrector_for(self.schedule, steps, strength)
                 corrector.replan(crowd.plan, places[own], earliest[own], self.source)
 
-    def _no_network(self, tokens: Tensor, lengths: Ints, levels: Floats, wanted: Ints) -> Tensor:
+    def _no_network(
+        self, tokens: Tensor, lengths: Ints, levels: Floats, wanted: Ints, labels: Ints | None = None
+    ) -> Tensor:
         return torch.zeros(len(wanted), self.vocab, device=self.device)
 
 
@@ -112,6 +135,12 @@ def only_going_back(crowd: Crowd) -> Bools:
     due, _, back = crowd.plan
     step, forth = (np.minimum.reduceat(each, crowd.starts) for each in (due, np.where(back, NEVER, due)))
     return step < forth
+
+
+def choosable(crowd: Crowd) -> Bools:
+    """The tokens among which confidence order chooses."""
+    confident = crowd.confident[crowd.row_of_token]
+    return confident if crowd.given is None else confident & (crowd.given == BLANK)
 
 
 def by_confidence(crowd: Crowd, logits: Tensor, candidates: Ints, places: Ints, step: Ints) -> Tensor:

@@ -1,6 +1,6 @@
 """Token sequences laid end to end, with no padding."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.floating[Any]]
 Bools = NDArray[np.bool_]
+
+NO_LABEL = -1
 
 
 def starts_of(lengths: Ints) -> Ints:
@@ -49,11 +51,26 @@ def cut_by_length(lengths: Ints, tokens: int) -> Iterator[Ints]:
         order = order[rows:]
 
 
+def join_labels(labels: Sequence[Ints | None], rows: Sequence[int]) -> Ints | None:
+    """The labels of several groups of rows, some of which may have none."""
+    if all(each is None for each in labels):
+        return None
+    pairs = zip(labels, rows, strict=True)
+    return np.concatenate([np.full(count, NO_LABEL) if each is None else each for each, count in pairs])
+
+
 @dataclass(frozen=True)
 class Sequences:
     tokens: Ints  # (sum of lengths,); a corpus may hold them in a narrow type, which `take` widens
     lengths: Ints  # (rows,)
     labels: Ints | None = None  # (rows,)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        tokens, lengths, labels = zip(
+            *((part.tokens, part.lengths, part.labels) for part in parts), strict=True
+        )
+        return cls(np.concatenate(tokens), np.concatenate(lengths), join_labels(labels, [*map(len, parts)]))
 
     def __len__(self) -> int:
         return len(self.lengths)

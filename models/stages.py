@@ -41,10 +41,11 @@ class StageNetwork(nn.Module):
         order: Order,
         dropout: float = 0.0,
         outputs: int | None = None,
+        labels: int = 0,
     ) -> None:
         super().__init__()
         self.order, self.vocab = order, vocab
-        self.transformer = Transformer(size, vocab, max_length, dropout, outputs)
+        self.transformer = Transformer(size, vocab, max_length, dropout, outputs, labels=labels)
         self.ngrams: Ngrams | None = None
 
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
@@ -57,7 +58,9 @@ class StageNetwork(nn.Module):
         every = torch.arange(len(tokens), device=tokens.device)
         slots, context = self._slots(tokens, stage, layout), self._context(tokens, stage, layout, every)
         if context is not None:  # the transformer picks a token's context by its row
-            layout = replace(layout, row=every)
+            layout = replace(
+                layout, row=every, label=None if layout.label is None else layout.label[layout.row]
+            )
         return self.transformer.forward(slots, layout, visible, context=context)
 
     def extend(self, tokens: Tensor, layout: Layout, now: Tensor, wanted: Wanted, cache: Tensor) -> Tensor:
@@ -76,7 +79,8 @@ class StageNetwork(nn.Module):
             return None
         position = layout.remaining if self.order.reverse else layout.position
         tokens = tokens.argmax(-1) if tokens.is_floating_point() else tokens
-        return self.ngrams.forward(tokens, places, position[places], stage[places], self.order.reverse)
+        label = None if layout.label is None else layout.label[layout.row[places]]
+        return self.ngrams.forward(tokens, places, position[places], stage[places], self.order.reverse, label)
 
     def _slots(self, tokens: Tensor, stage: Tensor, layout: Layout) -> Tensor:
         """A slot holds the token before it, which is of the stage before.

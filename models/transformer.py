@@ -81,20 +81,29 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    """Tokens to logits. There is one more input than `vocab`: the mask, or the start token."""
+    """Tokens to logits. By default there is one more input than `vocab`: the mask, or the start token."""
 
     def __init__(
-        self, size: Size, vocab: int, max_length: int, dropout: float = 0.0, outputs: int | None = None
+        self,
+        size: Size,
+        vocab: int,
+        max_length: int,
+        dropout: float = 0.0,
+        outputs: int | None = None,
+        inputs: int | None = None,
+        labels: int = 0,
     ) -> None:
         super().__init__()
         outputs = outputs or vocab
         self.size, self.vocab, self.max_length, self.dropout = size, vocab, max_length, dropout
-        self.embedding = nn.Parameter(torch.randn(vocab + 1, size.width))
+        self.embedding = nn.Parameter(torch.randn(inputs or vocab + 1, size.width))
         self.from_start = nn.Parameter(0.2 * torch.randn(max_length, size.width))
         self.from_end = nn.Parameter(0.2 * torch.randn(max_length, size.width))
         self.blocks = nn.ModuleList(Block(size, dropout) for _ in range(size.depth))
         self.head = nn.Parameter(torch.randn(outputs, size.width) / math.sqrt(2 * size.width))
         self.head_bias = nn.Parameter(torch.zeros(outputs))
+        # Its last row stands for no label.
+        self.of_label = nn.Parameter(0.5 * torch.randn(labels + 1, size.width)) if labels else None
         self.turns = nn.Buffer(rotations(max_length, size.width // size.heads // 2), persistent=False)
         self.runtime: Callable[..., Tensor] | None = None  # a faster `forward`, for weights that are final
 
@@ -125,6 +134,7 @@ class Transformer(nn.Module):
         `visible` says which keys each query may see, and broadcasts to (rows, 1, width, width).
         `context` (rows, width) is added to each of a row's tokens.
         """
+        context = self._with_labels(context, layout.label, layout.grid.rows)
         if self.runtime:
             return self.runtime(tokens, layout, visible, wanted, context)
         x = tokens @ self.embedding if tokens.is_floating_point() else F.embedding(tokens, self.embedding)
@@ -138,6 +148,12 @@ class Transformer(nn.Module):
         for block in body:
             x = block(x, layout, turns, bias)
         return F.linear(norm(last(x, layout, turns, bias, wanted)), self.head, self.head_bias)
+
+    def _with_labels(self, context: Tensor | None, labels: Tensor | None, rows: int) -> Tensor | None:
+        if self.of_label is None:
+            return context
+        embedded = self.of_label[-1].repeat(rows, 1) if labels is None else self.of_label[labels]
+        return embedded if context is None else context + embedded
 
     def new_cache(self, tokens: int) -> Tensor:
         """Room for each block's keys and values: (depth, tokens, 2, heads, head size)."""
@@ -161,7 +177,8 @@ class Transformer(nn.Module):
             each[wanted.index] for each in (tokens, layout.position, layout.remaining)
         )
         x = self.embedding[tokens] + self.from_start[position] + self.from_end[remaining]
-        if context is not None:
+        labels = None if layout.label is None else layout.label[layout.row[wanted.index]]
+        if (context := self._with_labels(context, labels, len(x))) is not None:
             x = x + context
         turns, bias = self.turns[position], torch.where(visible, 0.0, -math.inf)
         for block, own in zip(self.blocks, cache, strict=True):

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jumpflow.models.bound import bound_terms
 from jumpflow.models.flow import Flow
+from jumpflow.models.flow_sampler import FlowSampler
+from jumpflow.models.infilling import link_terms
 from jumpflow.models.randomness import Keys
 from jumpflow.models.runs import Run
 from jumpflow.models.sampler import Sampler
@@ -29,7 +33,7 @@ class Scoring:
 
     rows: Ints
     batch: Sequences
-    keys: Keys | None = None  # for the bound's noise
+    extra: Keys | Ints | None = None  # for each row: the key to the bound's noise, or a link of a chain
     terms: Floats | None = None
 
     @property
@@ -42,10 +46,20 @@ class Scoring:
 
 
 def together(pieces: Sequence[Scoring], terms_of: Callable[[Sequences], Floats]) -> None:
-    tokens, lengths = zip(*((piece.batch.tokens, piece.batch.lengths) for piece in pieces), strict=True)
-    terms, start = terms_of(Sequences(np.concatenate(tokens), np.concatenate(lengths))), 0
-    for piece, own in zip(pieces, tokens, strict=True):
-        piece.terms = terms[start : (start := start + len(own))]
+    terms, start = terms_of(Sequences.joined([piece.batch for piece in pieces])), 0
+    for piece in pieces:
+        piece.terms = terms[start : (start := start + len(piece.batch.tokens))]
+
+
+def extras(pieces: Sequence[Scoring]) -> NDArray[Any]:
+    return np.concatenate([piece.extra for piece in pieces if piece.extra is not None])
+
+
+def step(sampler: Sampler | FlowSampler, runs: Sequence[Run]) -> None:
+    sampler.advance(runs)
+    for run in runs:
+        if run.watch:
+            run.watch(run)
 
 
 def score(flow: Flow, pieces: Sequence[Scoring]) -> None:
@@ -53,5 +67,8 @@ def score(flow: Flow, pieces: Sequence[Scoring]) -> None:
 
 
 def bound(sampler: Sampler, steps: int, pieces: Sequence[Scoring]) -> None:
-    keys = np.concatenate([piece.keys for piece in pieces if piece.keys is not None])
-    together(pieces, lambda batch: bound_terms(sampler, steps, batch, keys))
+    together(pieces, lambda batch: bound_terms(sampler, steps, batch, extras(pieces)))
+
+
+def chain(sampler: Sampler, pieces: Sequence[Scoring]) -> None:
+    together(pieces, lambda batch: link_terms(sampler, batch, extras(pieces)))

@@ -1,12 +1,16 @@
 """From the engine's numbers to the replies' items."""
 
 import math
+from collections.abc import Callable
+
+import numpy as np
 
 from jumpflow.models.bound import Estimate
 from jumpflow.models.errors import InputError
 from jumpflow.models.model import Model, bits_per_token
-from jumpflow.models.sequences import Floats, Sequences
-from jumpflow.schemas import Sample, Score
+from jumpflow.models.runs import Run
+from jumpflow.models.sequences import Floats, Ints, Sequences, starts_of
+from jumpflow.schemas import Sample, Score, Step
 
 
 def samples(model: Model, drawn: Sequences, terms: Floats | None) -> list[Sample]:
@@ -18,6 +22,16 @@ def samples(model: Model, drawn: Sequences, terms: Floats | None) -> list[Sample
     return items
 
 
+def drafts(model: Model, run: Run, read: Callable[[], Ints]) -> Step:
+    names = [*model.tokenizer.vocabulary, None]
+    rows = zip(run.rows.tolist(), np.split(read(), starts_of(run.lengths)[1:]), strict=True)
+    return {
+        "drafts": [
+            {"index": index, "tokens": [names[token] for token in row.tolist()]} for index, row in rows
+        ]
+    }
+
+
 def unscored(code: str, message: str) -> Score:
     return {"loglik": None, "error": {"code": code, "message": message}}
 
@@ -27,11 +41,12 @@ OVERFLOW = unscored("not_finite", "the model overflows on this sequence")
 
 def scores(
     model: Model, data: Sequences, terms: Floats, errors: dict[int, InputError], per_token: bool
-) -> list[Score]:
-    """A result for each text of the request, in its order."""
+) -> tuple[list[Score], Floats]:
+    """A result for each text of the request, in its order; and the percentiles of those that have one."""
     logliks = model.logliks(data, terms)
     bits = bits_per_token(logliks, data.lengths)
-    columns = (column.tolist() for column in (logliks, data.lengths, bits, model.percentiles(bits).round(2)))
+    percentiles = model.percentiles(bits, data.labels is not None).round(2)
+    columns = (column.tolist() for column in (logliks, data.lengths, bits, percentiles))
     items: list[Score] = [
         {"loglik": loglik, "length": length, "bits_per_token": bits, "percentile": percentile}
         if math.isfinite(loglik)
@@ -40,12 +55,12 @@ def scores(
     ]
     if per_token:
         add_terms(items, model, data, terms)
-    return among(items, errors)
+    return among(items, errors), percentiles[np.isfinite(logliks)]
 
 
 def bounds(model: Model, estimate: Estimate, errors: dict[int, InputError]) -> list[Score]:
     lengths = estimate.data.lengths
-    logliks = estimate.means + model.lengths.log_prob(lengths)
+    logliks = estimate.means + model.lengths.log_prob(lengths, estimate.data.labels)
     columns = logliks, lengths, bits_per_token(logliks, lengths), estimate.standard_errors
     items: list[Score] = [
         {"loglik": loglik, "length": length, "bits_per_token": bits, "stderr": stderr}
@@ -67,7 +82,7 @@ def among(items: list[Score], errors: dict[int, InputError]) -> list[Score]:
 
 def add_terms(items: list[Score], model: Model, data: Sequences, terms: Floats) -> None:
     kind = "latent" if model.need_flow().layers else "conditional"
-    of_lengths = model.lengths.log_prob(data.lengths).tolist()
+    of_lengths = model.lengths.log_prob(data.lengths, data.labels).tolist()
     for item, tokens, start, of_length in zip(
         items, model.tokenizer.split(data), data.starts, of_lengths, strict=True
     ):

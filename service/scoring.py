@@ -1,11 +1,16 @@
 """A request for likelihoods."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from jumpflow.models.bound import Estimate
 from jumpflow.models.errors import InputError
+from jumpflow.models.mixture import under_each_label
 from jumpflow.models.sequences import Floats, Sequences
 from jumpflow.schemas import LoglikReply, LoglikRequest
 from jumpflow.service import replies
-from jumpflow.service.checks import aside_if_large, check_limit, given_or_random, refuse_unused
+from jumpflow.service.checks import aside_if_large, check_limit, given_or_random, refuse_unused, text_work
 from jumpflow.service.ticket import Ticket
 
 DRAWS = 64
@@ -23,14 +28,19 @@ async def loglik(ticket: Ticket, request: LoglikRequest) -> LoglikReply:
     check_limit("sequences (their number)", len(texts), ticket.limits.max_sequences, "too_large")
     size = sum(map(len, texts))
     check_limit("sequences (their total length)", size, ticket.limits.max_tokens, "too_large")
-    data, errors = await aside_if_large(size, lambda: model.tokenizer.encode(texts, model.max_length))
+    label = model.label_index(request.label)
+    data, errors = await aside_if_large(
+        text_work(model.tokenizer, size), lambda: model.tokenizer.encode(texts, model.max_length)
+    )
+    data = labelled(data, label)
     if request.method == "elbo":
         return await bound(ticket, request, data, errors)
-    ticket.admit(len(data.tokens) * served.scoring.token_cost)
+    ticket.admit(scoring_cost(ticket, len(data.tokens), label))
     terms = await terms_of(ticket, data)
-    results = await aside_if_large(
-        size, lambda: replies.scores(model, data, terms, errors, request.per_token)
+    results, percentiles = await aside_if_large(
+        size + len(texts), lambda: replies.scores(model, data, terms, errors, request.per_token)
     )
+    ticket.metrics.count_percentiles(model.name, percentiles)
     return {"model": model.name, "revision": model.revision, "exact": True, "results": results}
 
 
@@ -58,9 +68,22 @@ async def bound(
     }
 
 
+def labelled(data: Sequences, label: int | None) -> Sequences:
+    return data if label is None else replace(data, labels=np.full(len(data), label))
+
+
+def scoring_cost(ticket: Ticket, tokens: int, label: int | None) -> float:
+    if label is None and (labels := len(ticket.served.model.labels)):
+        tokens *= labels
+        field = "the total length times the model's labels (give a label, or send less)"
+        check_limit(field, tokens, ticket.limits.max_tokens, "too_large")
+    return tokens * ticket.served.scoring.token_cost
+
+
 async def terms_of(ticket: Ticket, data: Sequences) -> Floats:
-    served = ticket.served
-    job, terms = served.score_job(data)
+    model = ticket.served.model
+    summed = model.sums_labels(data)
+    job, terms = ticket.served.score_job(under_each_label(data, len(model.labels)) if summed else data)
     await ticket.run(job)
-    ticket.metrics.tokens.labels(served.model.name, "loglik").inc(len(terms))
-    return terms
+    ticket.metrics.tokens.labels(model.name, "loglik").inc(len(data.tokens))
+    return await aside_if_large(len(terms), lambda: model.mix(data, terms)) if summed else terms

@@ -16,12 +16,12 @@ from jumpflow.models.graphs import Bucketed
 from jumpflow.models.model import Model
 from jumpflow.models.plan import expected_passes
 from jumpflow.models.randomness import Keys, sample_keys, uniforms
-from jumpflow.models.runs import Options, cut_into_runs
+from jumpflow.models.runs import Options, Run, cut_into_runs
 from jumpflow.models.runtime import accelerate
 from jumpflow.models.sampler import Sampler
 from jumpflow.models.sequences import Floats, Ints, Sequences, cut_by_length
 from jumpflow.schemas import ModelInfo
-from jumpflow.service.jobs import Drawn, Scoring, bound, score
+from jumpflow.service.jobs import Drawn, Scoring, bound, chain, score, step
 from jumpflow.service.scheduler import Job, Lane
 from jumpflow.service.settings import Settings
 
@@ -60,28 +60,48 @@ class Served:
 
         if denoiser := model.denoiser:
             self.sampler = fastest_sampler(denoiser, self.precision, threads, settings.compile)
-            self.sampling = lane("sample", denoiser.transformer.cost, self.sampler.advance)
+            self.sampling = lane("sample", denoiser.transformer.cost, partial(step, self.sampler))
             self.bounding = lane("elbo", denoiser.transformer.cost, partial(bound, self.sampler, model.steps))
+            self.chaining = lane("length", denoiser.transformer.cost, partial(chain, self.sampler))
         if flow := model.flow:
             if device.type == "cpu":
                 accelerate(flow, threads)
             self.scoring = lane("loglik", flow.cost, partial(score, flow))
             # A pass computes only one stage of the tokens that it holds, so it may hold more of them.
             self.flow_sampler, factor = FlowSampler(flow), min(flow.base.order.stages, MOST_CACHED)
-            self.flow_sampling = lane("flow", flow.base.transformer.cost, self.flow_sampler.advance, factor)
+            self.flow_sampling = lane(
+                "flow", flow.base.transformer.cost, partial(step, self.flow_sampler), factor
+            )
 
-    def sample_job(self, method: str, keys: Keys, lengths: Ints, options: Options) -> tuple[Job, Drawn]:
-        """The job, and where its results will be."""
-        size = int(lengths.sum())
-        drawn, length = Drawn(Sequences(np.empty(size, np.int64), lengths)), size / len(lengths)
-        passes: float
+    def sampling_lane(self, method: str) -> Lane:
+        return self.flow_sampling if method == "flow" else self.sampling
+
+    def sampling_tokens(self, method: str, length: float, options: Options) -> float:
+        """Those that one sample of this length is expected to put through its lane, over all its passes."""
         if method == "flow":
-            lane, passes = self.flow_sampling, self.flow_sampler.passes(round(length))
-        else:
-            lane = self.sampling
-            passes = expected_passes(length, options.steps, self.sampler.source, options.corrector)
-        runs = cut_into_runs(keys, lengths, options, lane.budget // PIECES_IN_A_PASS)
-        return Job(lane, size * passes, runs, drawn.collect), drawn
+            return length * self.flow_sampler.passes(round(length))
+        blanks = length - options.given
+        return (
+            length
+            * options.copies
+            * expected_passes(blanks, options.steps, self.sampler.source, options.corrector)
+        )
+
+    def sample_job(
+        self,
+        method: str,
+        keys: Keys,
+        lengths: Ints,
+        labels: Ints | None,
+        options: Options,
+        watch: Callable[[Run], None] | None = None,
+    ) -> tuple[Job, Drawn]:
+        """The job, and where its results will be."""
+        size, lane = int(lengths.sum()), self.sampling_lane(method)
+        drawn = Drawn(Sequences(np.empty(size, np.int64), lengths))
+        runs = cut_into_runs(keys, lengths, options, lane.budget // PIECES_IN_A_PASS, labels, watch)
+        tokens = len(lengths) * self.sampling_tokens(method, size / len(lengths), options)
+        return Job(lane, tokens, runs, drawn.collect), drawn
 
     def bound_job(self, estimate: Estimate) -> Job:
         pieces = (Scoring(*part) for part in estimate.parts(self.bounding.budget // PIECES_IN_A_PASS))
@@ -90,16 +110,16 @@ class Served:
             self.bounding, tokens, pieces, lambda piece: estimate.record(piece.rows, piece.batch, piece.terms)
         )
 
-    def score_job(self, data: Sequences) -> tuple[Job, Floats]:
-        """The job, and where each token's term will be."""
-        terms = np.empty(len(data.tokens))
+    def score_job(self, data: Sequences, links: Ints | None = None) -> tuple[Job, Floats]:
+        """The job, and where each token's term will be: the flow's, or the denoiser's for these `links`."""
+        terms, lane = np.empty(len(data.tokens)), self.scoring if links is None else self.chaining
 
         def collect(piece: Scoring) -> None:
             terms[data.places(piece.rows)] = piece.terms
 
-        cuts = cut_by_length(data.lengths, self.scoring.budget // PIECES_IN_A_PASS)
-        pieces = (Scoring(rows, data.take(rows)) for rows in cuts)
-        return Job(self.scoring, len(terms), pieces, collect), terms
+        cuts = cut_by_length(data.lengths, lane.budget // PIECES_IN_A_PASS)
+        pieces = (Scoring(rows, data.take(rows), None if links is None else links[rows]) for rows in cuts)
+        return Job(lane, len(terms), pieces, collect), terms
 
     def warm(self) -> None:
         """Run each network, so that the first request pays for no setting up."""
@@ -110,7 +130,9 @@ class Served:
         if self.model.denoiser:
             self.sampler.sample(keys, lengths, Options(steps=4))
         if self.model.flow:
-            self.model.flow.score(Sequences(np.zeros(lengths.sum(), np.int64), lengths))
+            self.model.flow.score(
+                Sequences(np.zeros(lengths.sum(), np.int64), lengths, np.zeros_like(lengths))
+            )
 
     def info(self) -> ModelInfo:
         model = self.model
@@ -118,9 +140,10 @@ class Served:
             "name": model.name,
             "revision": model.revision,
             "max_length": model.max_length,
-            "labels": [],
+            "labels": list(model.labels),
+            "label_shares": list(model.label_shares),
             "tokens": model.tokenizer.kind,
-            "fingerprints": False,
+            "fingerprints": model.fingerprints is not None,
             "valid_only": model.tokenizer.checks_validity,
             "methods": ["dfm"] * bool(model.denoiser)
             + ["flow"] * bool(model.flow)

@@ -17,7 +17,7 @@ LEVELS = {
 def arbitrary_denoiser(vocab, timed):
     """Logits that are an unrelated function of every (row, time, position), so that no slip can cancel."""
 
-    def denoise(tokens, lengths, times, wanted):
+    def denoise(tokens, lengths, times, wanted, labels=None):
         position = np.concatenate([np.arange(length) for length in lengths])
         row = np.arange(len(lengths)).repeat(lengths)
         state = np.bincount(row, (tokens.numpy() + 1.0) * (vocab + 2) ** position) + timed * 7.7 * times
@@ -31,14 +31,14 @@ def true_denoiser(law, source, vocab):
     """Bayes' rule for a law over rows of one length."""
     rows, prior = np.array(list(law)), np.array(list(law.values()))
 
-    def denoise(tokens, lengths, levels, wanted):
+    def denoise(tokens, lengths, levels, wanted, labels=None):
         seen, levels = tokens.numpy().reshape(len(lengths), 1, -1), levels[:, None, None]
         if source == "mask":
             likelihood = (seen == rows) | (seen == vocab)
         else:
             likelihood = levels * (seen == rows) + (1 - levels) / vocab
         posterior = np.einsum("bs,slv->blv", prior * likelihood.prod(-1), np.eye(vocab)[rows])
-        return torch.from_numpy(np.log(posterior.reshape(-1, vocab)[wanted])).float()
+        return torch.from_numpy(np.log(posterior.reshape(-1, vocab)[wanted] + 1e-300)).float()
 
     return denoise
 

@@ -45,32 +45,48 @@ def scrambled(network, seed=0):
     return network.eval().requires_grad_(False)
 
 
-def random_denoiser(source="mask", vocab=3, max_length=8, schedule=LINEAR):
-    return scrambled(Denoiser(TINY, vocab, max_length, source, schedule=schedule))
+def random_denoiser(source="mask", vocab=3, max_length=8, schedule=LINEAR, labels=0):
+    return scrambled(Denoiser(TINY, vocab, max_length, source, schedule=schedule, labels=labels))
 
 
-def random_ngrams(vocab):
-    data = Sequences(np.random.default_rng(0).integers(vocab, size=3000), np.full(500, 6))
+def random_ngrams(vocab, labels=0):
+    data = Sequences(
+        np.random.default_rng(0).integers(vocab, size=3000),
+        np.full(500, 6),
+        np.arange(500) % labels if labels else None,
+    )
     return scrambled(count_ngrams(data, vocab, TINY.width, torch.device("cpu")))
 
 
-def random_flow(vocab=3, max_length=8, layers=(("shift", FORWARD), ("shift", BACKWARD)), base=FORWARD):
+def random_flow(
+    vocab=3, max_length=8, layers=(("shift", FORWARD), ("shift", BACKWARD)), base=FORWARD, labels=0
+):
     def network(order, outputs=None):
-        return StageNetwork(TINY, vocab, max_length, order, outputs=outputs)
+        return StageNetwork(TINY, vocab, max_length, order, outputs=outputs, labels=labels)
 
     stack = [LAYERS[kind](network(order, LAYERS[kind].outputs(vocab))) for kind, order in layers]
     flow = scrambled(Flow(network(base), stack))
-    flow.base.ngrams = random_ngrams(vocab)
+    flow.base.ngrams = random_ngrams(vocab, labels)
     return flow
 
 
-def random_model(name="toy", letters="abc", max_length=8, source="mask", denoiser=True, flow=True):
+def random_model(
+    name="toy", letters="abc", max_length=8, source="mask", denoiser=True, flow=True, labels=(), **shape
+):
+    """`shape` is for `random_flow`."""
+    law, shares = LengthLaw.fit(np.arange(1, max_length + 1), max_length), np.arange(1, len(labels) + 1)
+    shares = shares / shares.sum()
+    if labels:
+        law = LengthLaw.mixed(np.random.default_rng(0).dirichlet([3] * max_length, len(labels)), shares)
     return Model(
         Tokenizer(tuple(letters)),
-        LengthLaw.fit(np.arange(1, max_length + 1), max_length),
-        random_denoiser(source, len(letters), max_length) if denoiser else None,
-        random_flow(len(letters), max_length) if flow else None,
+        law,
+        random_denoiser(source, len(letters), max_length, labels=len(labels)) if denoiser else None,
+        random_flow(len(letters), max_length, labels=len(labels), **shape) if flow else None,
         validation_bits=(1.0, 2.0, 3.0, 4.0),
+        labels=tuple(labels),
+        label_shares=tuple(shares.tolist()),
+        labelled_validation_bits=(0.5, 1.0, 1.5, 2.0) if labels else (),
         name=name,
         revision="0" * 12,
     )

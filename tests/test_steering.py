@@ -180,7 +180,7 @@ def test_the_flow_continues_a_prefix_by_its_exact_conditional(fields):
 def test_a_prefix_and_a_suffix_weigh_the_lengths():
     """The true denoiser of a known law stands in for the network."""
     every = every_text()
-    law = dict(zip(every, np.random.default_rng(3).dirichlet([0.4] * len(every)), strict=True))
+    law = dict(zip(every, np.random.default_rng(1).dirichlet([0.2] * len(every)), strict=True))
     by_length = defaultdict(dict)
     for text, chance in law.items():
         by_length[len(text)][tuple("ab".index(letter) for letter in text)] = chance

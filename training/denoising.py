@@ -10,10 +10,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from jumpflow.models.denoiser import Denoiser, Source
+from jumpflow.models.denoiser import Denoiser, Source, as_given
 from jumpflow.models.layout import upload
 from jumpflow.models.schedules import LINEAR, SCHEDULES, Schedule, ScheduleName
-from jumpflow.models.sequences import Floats, Ints, Sequences, ranks_of, rows_of
+from jumpflow.models.sequences import (
+    NO_LABEL,
+    Bools,
+    Floats,
+    Ints,
+    Sequences,
+    positions_of,
+    ranks_of,
+    rows_of,
+)
 from jumpflow.training.fit import Session, fit
 from jumpflow.training.recipe import choose_recipe
 
@@ -21,6 +30,8 @@ LossName = Literal["cross-entropy", "generalized-kl"]
 
 EPOCHS = 60  # each corruption of a row is a new example, so the denoiser overfits far later than the flow
 LATEST = 1 - 1e-3  # the rate has no bound at t = 1
+UNLABELLED = 0.15  # the share of rows whose label is dropped, which guidance needs
+WITH_GIVEN = 0.2  # the share that have some tokens held clean under the uniform source, which infilling needs
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,16 @@ class Corrupted(NamedTuple):
     levels: Floats  # of each row
     wanted: Ints  # the places to predict
     rates: Floats  # of each row: its weight in the generalized KL
+
+
+def held_clean(lengths: Ints, rng: np.random.Generator) -> Bools:
+    """In some rows, all but a stretch, as around a prefix and a suffix; or scattered, as in a template."""
+    row, kind = rows_of(lengths), rng.random(len(lengths)) / WITH_GIVEN
+    counts = rng.integers(lengths) * (kind < 1)
+    at_start = (counts * rng.uniform(-0.5, 2, len(lengths)).clip(0, 1)).round()
+    from_suffix = (positions_of(lengths) + (counts - at_start)[row]) % lengths[row]
+    order = np.where(kind[row] < 0.6, from_suffix, ranks_of(rng.random(len(row)), lengths))
+    return np.asarray(order < counts[row])
 
 
 def corrupt(
@@ -52,7 +73,9 @@ def corrupt(
         )
     levels = schedule.level(times := LATEST * times)
     noisy = np.where(chances < levels[row], batch.tokens, rng.integers(vocab, size=len(row)))
-    return Corrupted(noisy, levels, np.arange(len(row)), schedule.rate(times))
+    held = held_clean(lengths, rng)
+    noisy[held] = as_given(batch.tokens[held], source, vocab)
+    return Corrupted(noisy, levels, np.flatnonzero(~held), schedule.rate(times))
 
 
 def generalized_kl(logits: Tensor, clean: Tensor, noisy: Tensor, rates: Tensor) -> Tensor:
@@ -70,7 +93,10 @@ def denoising_loss(
     # Under the mask source the divergence is the same for every schedule, and `rates` are the linear one's.
     schedule = LINEAR if by_kl and denoiser.source == "mask" else denoiser.schedule
     noisy, levels, wanted, rates = corrupt(batch, denoiser.source, schedule, denoiser.vocab, rng)
-    logits = denoiser.packed(upload(noisy, device), batch.lengths, levels, wanted)
+    labels = batch.labels
+    if labels is not None and denoiser.training:
+        labels = np.where(rng.random(len(batch)) < UNLABELLED, NO_LABEL, labels.astype(np.int64))
+    logits = denoiser.packed(upload(noisy, device), batch.lengths, levels, wanted, labels)
     clean = upload(batch.tokens[wanted], device)
     if not by_kl:
         return F.cross_entropy(logits, clean, reduction="sum"), len(wanted)
@@ -85,7 +111,9 @@ def train_denoiser(
     recipe = choose_recipe(corpus, operations, EPOCHS)
     session.progress.say(f"Denoiser: {recipe}")
     shape = recipe.size, len(corpus.tokenizer), corpus.max_length
-    denoiser = Denoiser(*shape, choices.source, recipe.dropout, SCHEDULES[choices.schedule])
+    denoiser = Denoiser(
+        *shape, choices.source, recipe.dropout, SCHEDULES[choices.schedule], len(corpus.labels)
+    )
     loss = partial(denoising_loss, denoiser.to(session.device), name=choices.loss)
     yield from fit("denoiser", denoiser, loss, denoiser.transformer.cost, recipe, deadline, session)
     return denoiser

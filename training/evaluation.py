@@ -16,7 +16,7 @@ from jumpflow.training.fit import mean_bits
 
 
 def logliks(model: Model, flow: Flow, data: Sequences) -> Floats:
-    return model.logliks(data, flow.score(data))
+    return model.logliks(data, model.token_logliks(flow, data))
 
 
 def evaluate(model: Model, data: Sequences, draws: int) -> dict[str, Any]:
@@ -24,7 +24,9 @@ def evaluate(model: Model, data: Sequences, draws: int) -> dict[str, Any]:
     flow, denoiser, bound, stderr = model.flow, model.denoiser, None, None
     if denoiser:
         estimate = Estimate(data, draws, seed=0).make(Sampler.of(denoiser), model.steps)
-        bound = total_bits_per_token(estimate.means + model.lengths.log_prob(data.lengths), data.lengths)
+        bound = total_bits_per_token(
+            estimate.means + model.lengths.log_prob(data.lengths, data.labels), data.lengths
+        )
         stderr = float(np.linalg.norm(estimate.standard_errors) / math.log(2) / (data.lengths + 1).sum())
     return {
         "sequences": len(data),

@@ -28,7 +28,7 @@ EPOCHS = 11
 def arriving(network: StageNetwork, above: Sequence[Layer], batch: Sequences) -> tuple[Tensor, Layout]:
     """The tokens that reach a network through the layers above it, which stay fixed."""
     device = network.transformer.head.device
-    tokens, layout = upload(batch.tokens, device), Layout.packed(batch.lengths, device)
+    tokens, layout = upload(batch.tokens, device), Layout.packed(batch.lengths, device, batch.labels)
     with torch.no_grad(), torch.autocast(device.type, enabled=False):  # rounding would change the bijection
         for layer in above:
             tokens = layer.encode(layer.conditioner(tokens, layout), tokens)
@@ -53,7 +53,10 @@ def straight_through_loss(
     flow: Flow, choices: FlowChoices, batch: Sequences, rng: np.random.Generator
 ) -> tuple[Tensor, int]:
     flow.stack.eval()  # dropout in a layer would change the bijection from one step to the next
-    tokens, layout = upload(batch.tokens, flow.device), Layout.packed(batch.lengths, flow.device)
+    tokens, layout = (
+        upload(batch.tokens, flow.device),
+        Layout.packed(batch.lengths, flow.device, batch.labels),
+    )
     temperature, gumbel = choices.temperature or TEMPERATURE, choices.gumbel and flow.training
     with torch.autocast(flow.device.type, enabled=False):  # and so would rounding
         return negative_loglik(flow, tokens, layout, temperature, gumbel), len(tokens)
@@ -96,7 +99,9 @@ class Phases:
 
 def new_network(order: Order, recipe: Recipe, session: Session, outputs: int | None = None) -> StageNetwork:
     vocab, max_length = len(session.corpus.tokenizer), session.corpus.max_length
-    network = StageNetwork(recipe.size, vocab, max_length, order, recipe.dropout, outputs)
+    network = StageNetwork(
+        recipe.size, vocab, max_length, order, recipe.dropout, outputs, len(session.corpus.labels)
+    )
     # Logits past the vocabulary choose a scale. It starts at 1, with the rest near enough for a gradient.
     network.transformer.head.data[vocab:] = 0
     network.transformer.head_bias.data[vocab + 1 :] = -0.2

@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 
 from jumpflow.models.denoiser import Denoiser
+from jumpflow.models.fingerprints import all_fingerprints, among, fingerprints_of
 from jumpflow.models.flow import Flow
 from jumpflow.models.lengths import LengthLaw
 from jumpflow.models.model import Model, bits_per_token, total_bits_per_token
+from jumpflow.models.sequences import Floats, Sequences
 from jumpflow.training.corpus import Corpus
 from jumpflow.training.evaluation import evaluate, logliks
 from jumpflow.training.sample_quality import (
     FEWEST,
     STEPS,
     affordable_samples,
-    diversity,
+    distinct_samples,
     enough_steps,
     quality_by_steps,
 )
@@ -24,8 +26,22 @@ from jumpflow.training.sample_quality import (
 def assemble(
     corpus: Corpus, denoiser: Denoiser | None, flow: Flow | None, report: dict[str, Any], fingerprints: bool
 ) -> Model:
-    law = LengthLaw.fit(corpus.train.lengths, corpus.max_length)
-    return Model(corpus.tokenizer, law, denoiser, flow, report=report)
+    lengths, labels = corpus.train.lengths, corpus.train.labels
+    model = Model(corpus.tokenizer, LengthLaw.fit(lengths, corpus.max_length), denoiser, flow, report=report)
+    if fingerprints:
+        model = replace(model, fingerprints=all_fingerprints([corpus.train, corpus.valid]))
+    if labels is None:
+        return model
+    shares = np.bincount(labels) / len(labels)
+    laws = [LengthLaw.fit(lengths[labels == label], corpus.max_length) for label in range(len(shares))]
+    law = LengthLaw.mixed(np.stack([each.probabilities for each in laws]), shares)
+    return replace(model, lengths=law, labels=corpus.labels, label_shares=tuple(shares.tolist()))
+
+
+def novelty(model: Model, corpus: Corpus, texts: set[str]) -> float:
+    """By fingerprints, since the training data as text might not fit in memory."""
+    samples, _ = model.tokenizer.encode(list(texts), model.max_length)
+    return 1 - int(among(all_fingerprints([corpus.train]), fingerprints_of(samples)).sum()) / len(texts)
 
 
 def with_sample_quality(model: Model, corpus: Corpus, operations: float) -> Model:
@@ -35,8 +51,11 @@ def with_sample_quality(model: Model, corpus: Corpus, operations: float) -> Mode
         report = {**model.report, "quality_by_steps": [asdict(point) for point in points]}
         model = replace(model, steps=enough_steps(points), report=report)
     if (count := affordable_samples(model, 0.2 * operations, [model.steps])) >= FEWEST:
-        known = model.tokenizer.decode(corpus.train)
-        model = replace(model, report={**model.report, **diversity(model, count, known)})
+        distinct = distinct_samples(model, count)
+        figures = {"samples": count, "uniqueness": len(distinct) / count}
+        model = replace(
+            model, report={**model.report, **figures, "novelty": novelty(model, corpus, distinct)}
+        )
     return model
 
 
@@ -49,5 +68,15 @@ def with_validation(model: Model, base_alone: Flow | None, corpus: Corpus) -> Mo
     unaided = scores if base_alone is model.flow else logliks(model, base_alone, valid)
     report["layers"] = len(model.flow.layers)
     report["layers_earn_bits"] = total_bits_per_token(unaided - scores, valid.lengths) + 0.0  # not −0.0
-    bits = np.sort(bits_per_token(scores, valid.lengths)).round(5)
-    return replace(model, report=report, validation_bits=tuple(bits.tolist()))
+    model = replace(model, report=report, validation_bits=ascending_bits(scores, valid))
+    if not model.labels:
+        return model
+    # Summing over labels takes a pass for each, so fewer rows are scored where there are many.
+    some = valid.take(np.arange(min(len(valid), max(100, 4 * len(valid) // len(model.labels)))))
+    unlabelled = replace(some, labels=None)
+    summed = ascending_bits(logliks(model, model.need_flow(), unlabelled), unlabelled)
+    return replace(model, validation_bits=summed, labelled_validation_bits=model.validation_bits)
+
+
+def ascending_bits(scores: Floats, data: Sequences) -> tuple[float, ...]:
+    return tuple(np.sort(bits_per_token(scores, data.lengths)).round(5).tolist())

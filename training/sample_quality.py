@@ -8,6 +8,7 @@ import numpy as np
 
 from jumpflow.models.bound import Estimate
 from jumpflow.models.flow_sampler import FlowSampler
+from jumpflow.models.lengths import draw_with_labels
 from jumpflow.models.model import Model, total_bits_per_token
 from jumpflow.models.plan import expected_passes
 from jumpflow.models.randomness import sample_keys, uniforms
@@ -33,7 +34,9 @@ def draw_samples(model: Model, count: int, steps: int) -> Sequences:
     """From the denoiser if there is one. The seed is fixed, so step counts differ by less noise."""
     keys = sample_keys(0, count)
     sampler = Sampler.of(model.denoiser) if model.denoiser else FlowSampler(model.need_flow())
-    return sampler.sample(keys, model.lengths.draw(uniforms(keys)), Options(steps))
+    law = model.labels_and_lengths if model.labels else model.lengths.probabilities[None]
+    labels, lengths = draw_with_labels(law, uniforms(keys))
+    return sampler.sample(keys, lengths, Options(steps), labels=labels if model.labels else None)
 
 
 def affordable_samples(model: Model, operations: float, steps: Sequence[int]) -> int:
@@ -51,7 +54,7 @@ def judged(model: Model, samples: Sequences) -> Floats:
     if model.flow:
         return model.logliks(samples, model.flow.score(samples))
     bounds = Estimate(samples, 8, seed=0).make(Sampler.of(model.need_denoiser()), model.steps).means
-    return bounds + model.lengths.log_prob(samples.lengths)
+    return bounds + model.lengths.log_prob(samples.lengths, samples.labels)
 
 
 def quality_by_steps(model: Model, count: int) -> list[Point]:
@@ -71,8 +74,12 @@ def enough_steps(points: Sequence[Point]) -> int:
     return next(point.steps for index, point in enumerate(points) if not any(far[index:]))
 
 
+def distinct_samples(model: Model, count: int) -> set[str]:
+    return set(model.tokenizer.decode(draw_samples(model, count, model.steps)))
+
+
 def diversity(model: Model, count: int, known: Collection[str] | None) -> dict[str, float | None]:
     """The share of the samples that are distinct, and the share of those that are not `known`."""
-    distinct = set(model.tokenizer.decode(draw_samples(model, count, model.steps)))
+    distinct = distinct_samples(model, count)
     novelty = None if known is None else len(distinct.difference(known)) / len(distinct)
     return {"samples": count, "uniqueness": len(distinct) / count, "novelty": novelty}
