@@ -6,16 +6,27 @@ from typing import Annotated, Literal
 import typer
 
 from benchmarks.figures import HEADER
-from benchmarks.results import corpora, synthetic
+from benchmarks.results import corpora, synthetic, uses
 from benchmarks.results.workshop import Workshop
 from jumpflow.models.devices import tune_process
 
+UNSPLIT = {"words": corpora.words, "protein": uses.protein}
+SPLIT = {
+    "names": corpora.names,
+    "qm9": corpora.qm9,
+    "places": uses.places,
+    "splice": uses.splice,
+    "odd": uses.odd,
+}
+
 
 def main(
-    task: Literal["synthetic", "names", "words", "qm9", "ptb"],
+    task: Literal[
+        "synthetic", "names", "words", "qm9", "ptb", "places", "splice", "protein", "fragments", "odd"
+    ],
     data: Annotated[
         Path | None,
-        typer.Argument(exists=True, help="For names and qm9 a folder of splits; for words a list."),
+        typer.Argument(exists=True, help="The file or folder that the task's page in docs/ names."),
     ] = None,
     split: Literal["valid", "test"] = "test",
     effort: Annotated[float, typer.Option(min=1e-4, help="Multiplies every training time.")] = 1,
@@ -24,9 +35,9 @@ def main(
     ),
     plots: Annotated[Path, typer.Option(help="The folder to draw in.")] = Path("docs/plots"),
 ) -> None:
-    """Train the models of one table of docs/results.md, and print it."""
-    if (data is None) != (task in ("synthetic", "ptb")):
-        raise typer.BadParameter("names, words and qm9 need DATA, and the others take none")
+    """Train the models of one table of docs/results.md or docs/how-to, and print it."""
+    if (data is None) != (task in ("synthetic", "ptb", "fragments")):
+        raise typer.BadParameter("synthetic, ptb and fragments take no DATA, and the others need it")
     for each in folder, plots:
         each.mkdir(parents=True, exist_ok=True)
     tune_process()
@@ -35,11 +46,11 @@ def main(
         rows = synthetic.table(workshop, plots)
     else:
         if data is None:
-            figures = corpora.penn_treebank(workshop, split)
-        elif task == "words":
-            figures = corpora.words(workshop, data)
+            figures = corpora.penn_treebank(workshop, split) if task == "ptb" else uses.fragments()
+        elif task in UNSPLIT:
+            figures = UNSPLIT[task](workshop, data)
         else:
-            figures = (corpora.names if task == "names" else corpora.qm9)(workshop, data, split)
+            figures = SPLIT[task](workshop, data, split)
         print(HEADER)
         rows = (figure.row() for figure in figures)
     for row in rows:

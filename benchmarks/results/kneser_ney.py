@@ -3,6 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
 
 START, END = "\0", "\n"
 
@@ -13,26 +15,41 @@ def grams(lines: list[str], order: int) -> Iterator[str]:
         yield from (padded[start : start + order] for start in range(len(line) + 1))
 
 
+@dataclass(frozen=True)
+class KneserNey:
+    order: int
+    letters: int
+    counts: Counter[str]
+    totals: Counter[str]  # of each context
+    kinds: Counter[str]  # the distinct characters after it
+
+    @classmethod
+    def fit(cls, lines: list[str], order: int, letters: int | None = None) -> Self:
+        counts, level = Counter[str](), Counter(grams(lines, order))
+        for _ in range(order):
+            counts.update(level)
+            level = Counter(gram[1:] for gram in level)  # a shorter gram counts the characters before it
+        totals, kinds = Counter[str](), Counter(gram[:-1] for gram in counts)
+        for gram, count in counts.items():
+            totals[gram[:-1]] += count
+        return cls(order, letters or kinds[""], counts, totals, kinds)
+
+    def bits(self, lines: list[str], discount: float) -> float:
+        return -sum(math.log2(self._probability(gram, discount)) for gram in grams(lines, self.order))
+
+    def _probability(self, gram: str, discount: float) -> float:
+        probability = 1 / self.letters
+        for size in range(1, self.order + 1):
+            if total := self.totals[context := gram[-size:-1]]:
+                kept = max(self.counts[gram[-size:]] - discount, 0)
+                probability = (kept + discount * self.kinds[context] * probability) / total
+        return probability
+
+
 def bits_per_token(train: list[str], test: list[str], order: int, discounts: list[float]) -> list[float]:
     """For each discount. The end of a line is a token, as the length is for jumpflow."""
-    counts, level = Counter[str](), Counter(grams(train, order))
-    for _ in range(order):
-        counts.update(level)
-        level = Counter(gram[1:] for gram in level)  # a shorter gram counts the distinct characters before it
-    totals, kinds = Counter[str](), Counter(gram[:-1] for gram in counts)
-    for gram, count in counts.items():
-        totals[gram[:-1]] += count
-
-    def bits(gram: str, discount: float) -> float:
-        probability = 1 / kinds[""]
-        for size in range(1, order + 1):
-            if total := totals[context := gram[-size:-1]]:
-                kept = max(counts[gram[-size:]] - discount, 0)
-                probability = (kept + discount * kinds[context] * probability) / total
-        return -math.log2(probability)
-
-    tests = list(grams(test, order))
-    return [sum(bits(gram, discount) for gram in tests) / len(tests) for discount in discounts]
+    model, tokens = KneserNey.fit(train, order), sum(len(line) + 1 for line in test)
+    return [model.bits(test, discount) / tokens for discount in discounts]
 
 
 def best(train: list[str], test: list[str]) -> tuple[float, int, float]:
