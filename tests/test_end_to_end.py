@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -22,25 +23,42 @@ def curl_lines(port):
     return [line.replace("localhost:8000", f"127.0.0.1:{port}") for line in lines]
 
 
-@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-def test_train_save_serve_and_run_the_documented_curl_lines(tmp_path):
-    (tmp_path / "names.txt").write_text("emma\nolivia\nava\nnoah\nzzxq\n" * 200)
-    (tmp_path / "served").mkdir()
-    training = command("train", "names.txt", "--out", "served/names.safetensors", "--minutes", 0.5)
-    trained = subprocess.run(training, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "Samples:" in trained.stdout and "bits per token" in trained.stdout
+def interrupted(arguments):
+    """Press Ctrl-C at the first figure, and return the exit status and the output."""
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        assert any("validation loss" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        out, _ = process.communicate()
+    return process.returncode, out
 
+
+@pytest.mark.skipif(sys.platform == "win32" or not shutil.which("curl"), reason="needs curl and signals")
+def test_train_save_serve_and_run_the_documented_curl_lines(jumpflow, tmp_path):
+    own, served = ["emma", "olivia", "ava", "noah", "zzxq"], tmp_path / "served"
+    (tmp_path / "own.txt").write_text("\n".join(own * 8))
+    served.mkdir()
+    # So little data is used up long before the time is, on any machine.
+    training = "train", tmp_path / "own.txt", "--out", served / "own.safetensors", "--minutes", 600
+    status, out = interrupted(command(*training))
+    assert (status, "Samples:" in out, "Interrupted" in out) == (0, True, True)
+    shutil.copy(served / "own.safetensors.resume", served / "unfinished.safetensors.resume")
+    resumed = jumpflow(*training, "--resume")
+    assert (resumed.status, "Resuming" in resumed.err, "bits per token" in resumed.out) == (0, True, True)
+
+    shutil.copy(EMBEDDED["names"], served)
     port = free_port()
-    settings = {"JUMPFLOW_PORT": str(port), "JUMPFLOW_MAX_SAMPLES": "77", "no_proxy": "*"}
-    with serving(command("serve", "served"), port, cwd=tmp_path, env=os.environ | settings) as client:
-        assert client.get("/models").json()["limits"]["max_samples"] == 77
+    env = os.environ | {"JUMPFLOW_PORT": str(port), "JUMPFLOW_MAX_SAMPLES": "777", "no_proxy": "*"}
+    with serving(command("serve", "served"), port, cwd=tmp_path, env=env) as client:
+        listed = client.get("/models").json()
         replies = [
-            json.loads(subprocess.check_output(f"{line} -sf", shell=True, env=os.environ | settings))
+            json.loads(subprocess.check_output(f"{line} -sf", shell=True, env=env))
             for line in curl_lines(port)
         ]
-        texts = [each["text"] for each in client.post("/sample", json={"n": 50, "seed": 0}).json()["samples"]]
+        samples = client.post("/sample", json={"model": "own", "n": 50, "seed": 0}).json()["samples"]
+    assert [model["name"] for model in listed["models"]] == ["names", "own"]
+    assert listed["limits"]["max_samples"] == 777
     assert replies[0]["samples"] and replies[1]["results"][0]["loglik"] < 0
-    assert sum(text in {"emma", "olivia", "ava", "noah", "zzxq"} for text in texts) > 35
+    assert sum(sample["text"] in own for sample in samples) > 35
 
 
 def test_a_wheel_serves_outside_the_checkout_beside_a_users_own_models_package(tmp_path):
@@ -65,10 +83,8 @@ def test_a_wheel_serves_outside_the_checkout_beside_a_users_own_models_package(t
 def test_the_embedded_names_are_small_and_know_names(jumpflow, tmp_path):
     assert EMBEDDED["names"].stat().st_size < 4_000_000
     (tmp_path / "data.txt").write_text("marianna\njayden\nxqzvvkpt\nnedyaj\n")
-    rows = [
-        line.split(",") for line in jumpflow("score", "names", tmp_path / "data.txt").out.splitlines()[1:]
-    ]
-    percentiles = [float(row[4]) for row in rows]
+    rows = csv.DictReader(jumpflow("score", "names", tmp_path / "data.txt").out.splitlines())
+    percentiles = [float(row["percentile"]) for row in rows]
     assert min(percentiles[:2]) > 70 and max(percentiles[2:]) < 20
 
 

@@ -2,21 +2,23 @@
 
 import copy
 import math
-import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from threading import Event
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from jumpflow.models.sequences import Sequences, cut_by_length
+from jumpflow.models.sequences import Ints, Sequences, cut_by_length
+from jumpflow.training.clock import Clock
 from jumpflow.training.corpus import Corpus
 from jumpflow.training.muon import Optimizer
 from jumpflow.training.precision import Speeds
 from jumpflow.training.progress import Progress
 from jumpflow.training.recipe import OPERATIONS_PER_WEIGHT_AND_TOKEN, Recipe
+from jumpflow.training.state import Course, Fit, assign
 
 # A batch and a source of noise -> the loss in nats summed over tokens, and how many those are.
 Loss = Callable[[Sequences, np.random.Generator], tuple[Tensor, int]]
@@ -32,11 +34,11 @@ class Session:
     corpus: Corpus
     device: torch.device
     rng: np.random.Generator
+    clock: Clock
     progress: Progress
     speeds: Speeds
+    fits: dict[str, Fit] = field(default_factory=dict)  # by name
     interrupted: Event = field(default_factory=Event)
-    tokens: int = 0
-    ideal_seconds: float = 0  # for the steps so far, at the matrix-multiply rate
 
 
 def mean_bits(loss: Loss, data: Sequences) -> float:
@@ -47,69 +49,100 @@ def mean_bits(loss: Loss, data: Sequences) -> float:
     return sum(float(nats) for nats, _ in parts) / sum(count for _, count in parts) / math.log(2)
 
 
-def batches(data: Sequences, tokens: int, rng: np.random.Generator) -> Iterator[Sequences]:
-    """Shuffled batches of about this many tokens, without end."""
-    count = int(np.clip(round(len(data.tokens) / tokens), 1, len(data)))
+def shuffled_rows(data: Sequences, tokens: int, rng: np.random.Generator) -> Iterator[Ints]:
+    """Views of one narrow array that is shuffled in place, since there may be millions of rows."""
+    rows = len(data)
+    count = int(np.clip(round(len(data.tokens) / tokens), 1, rows))
+    order = np.arange(rows, dtype=np.min_scalar_type(rows))
     while True:
-        yield from map(data.take, np.array_split(rng.permutation(len(data)), count))
+        rng.shuffle(order)
+        yield from (order[index * rows // count : (index + 1) * rows // count] for index in range(count))
 
 
-def assign(weights: list[Tensor], values: list[Tensor]) -> None:
-    for weight, value in zip(weights, values, strict=True):
-        weight.copy_(value)
+def batches(data: Sequences, tokens: int, rng: np.random.Generator, skip: int = 0) -> Iterator[Sequences]:
+    """Shuffled batches of about this many tokens, without end."""
+    return map(data.take, islice(shuffled_rows(data, tokens, rng), skip, None))
+
+
+def find_gradients(
+    network: nn.Module, loss: Loss, batch: Sequences, tokens: int, dtype: torch.dtype, session: Session
+) -> None:
+    network.train().zero_grad()
+    # Rows of like length go together, so that attention pads little.
+    for rows in cut_by_length(batch.lengths, tokens):
+        with torch.autocast(session.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+            nats, _ = loss(batch.take(rows), session.rng)
+        (nats / len(batch.tokens)).backward()
+    nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
 
 
 def fit(
     name: str, network: nn.Module, loss: Loss, cost: int, recipe: Recipe, deadline: float, session: Session
 ) -> Generator[None, None, float]:
-    """Train until the deadline or the recipe's end, yielding after each step. Return the best validation.
+    """Train until the deadline or the recipe's end, yielding before each step. Return the best validation.
 
     What is validated is a running average of the weights. The network is left with the best of those,
-    rounded to float16, which halves a checkpoint.
+    rounded to float16, which halves a checkpoint. At each yield, `session.fits[name]` is the whole state.
     """
+    weights, saved = [weight.detach() for weight in network.parameters()], session.fits.get(name)
+    if not (saved and saved.course.finished):
+        yield from descend(name, network, loss, cost, recipe, deadline, session)
+    session.fits[name].restore(weights)
+    network.eval().zero_grad()
+    return session.fits[name].course.best_bits
+
+
+def descend(
+    name: str, network: nn.Module, loss: Loss, cost: int, recipe: Recipe, deadline: float, session: Session
+) -> Iterator[None]:
+    clock, train = session.clock, session.corpus.train
     dtype = session.speeds.step_type(cost * recipe.batch_tokens)
+    seconds_a_token = OPERATIONS_PER_WEIGHT_AND_TOKEN * cost / session.speeds.rates[dtype]
     optimizer = Optimizer(network, recipe.weight_decay, dtype)
     weights = [weight.detach() for weight in network.parameters()]
-    average = copy.deepcopy(weights)
-    best, best_weights = math.inf, copy.deepcopy(weights)
+    average, best = copy.deepcopy(weights), copy.deepcopy(weights)
+    tensors = [*weights, *average, *best, *optimizer.state]
 
     def validate() -> float:
-        nonlocal best, best_weights
         current = copy.deepcopy(weights)
         assign(weights, average)
         network.eval()
-        if (bits := mean_bits(loss, session.corpus.valid)) < best:
-            best, best_weights = bits, copy.deepcopy(average)
+        if (bits := mean_bits(loss, session.corpus.valid)) < course.best_bits:
+            course.best_bits = bits
+            assign(best, average)
         assign(weights, current)
+        course.validations, course.validated_steps = int(course.done * recipe.validations), course.steps
         return bits
 
-    started = time.monotonic()
-    validate()
-    deadline -= time.monotonic() - started  # leave time for the last validation
-    seen, validations, done = 0, 0, 0.0
-    for step, batch in enumerate(batches(session.corpus.train, recipe.batch_tokens, session.rng)):
-        if done >= 1 or session.interrupted.is_set():
+    def report() -> None:
+        figures = f"{min(course.done, 1):4.0%}  epoch {course.tokens / len(train.tokens):5.1f}"
+        figures += f"  validation loss {validate():.3f} bits"
+        session.progress.say(f"{name:<16} {figures}  {session.progress.time_left()}")
+
+    if name in session.fits:
+        session.fits[name].restore(tensors)
+        course = session.fits[name].course
+    else:
+        course = Course(int(session.rng.integers(2**63)), clock.elapsed, deadline - clock.started)
+        validate()
+        course.end -= clock.elapsed - course.start  # leave time for the last validation
+    session.fits[name] = Fit(course, tensors)
+
+    order = batches(train, recipe.batch_tokens, np.random.default_rng(course.seed), skip=course.steps)
+    while course.done < 1:
+        yield
+        if session.interrupted.is_set():
             break
-        network.train().zero_grad()
-        # Rows of like length go together, so that attention pads little.
-        for rows in cut_by_length(batch.lengths, recipe.batch_tokens):
-            with torch.autocast(session.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
-                nats, _ = loss(batch.take(rows), session.rng)
-            (nats / len(batch.tokens)).backward()
-        nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
+        batch, done = next(order), course.done
+        find_gradients(network, loss, batch, recipe.batch_tokens, dtype, session)
         optimizer.step(recipe.rate * min(0.1 + done / WARM_UP, 1 - (1 - recipe.last_rate) * done))
         for mean, weight in zip(average, weights, strict=True):
-            mean.lerp_(weight, AVERAGING / (AVERAGING + step))
-        seen += len(batch.tokens)
-        session.tokens += len(batch.tokens)
-        operations = OPERATIONS_PER_WEIGHT_AND_TOKEN * cost * len(batch.tokens)
-        session.ideal_seconds += operations / session.speeds.rates[dtype]
-        done = max(seen / recipe.tokens, (time.monotonic() - started) / max(deadline - started, 1e-9))
-        yield
-        if int(done * recipe.validations) > validations or session.interrupted.is_set():
-            validations, epochs = int(done * recipe.validations), seen / len(session.corpus.train.tokens)
-            figures = f"{min(done, 1):4.0%}  epoch {epochs:5.1f}  validation loss {validate():.3f} bits"
-            session.progress.say(f"{name:<16} {figures}  {session.progress.time_left()}")
-    assign(weights, [weight.half() for weight in best_weights])
-    network.eval().zero_grad()
-    return best
+            mean.lerp_(weight, AVERAGING / (AVERAGING + course.steps))
+        course.count(len(batch.tokens), recipe.tokens, clock.elapsed)
+        course.ideal_seconds = course.tokens * seconds_a_token
+        if int(course.done * recipe.validations) > course.validations:
+            report()
+    if course.steps > course.validated_steps:
+        report()
+    course.finished = True
+    session.fits[name] = Fit(course, [weight.half() for weight in best])

@@ -1,16 +1,20 @@
 """The optimiser: Muon (Jordan et al. 2024) for the blocks' matrices and AdamW for the rest.
 
 torch.optim.Muon always works in bfloat16, which many CPUs only emulate, and takes one matrix at a time.
+And the first use of any class in torch.optim imports the compiler, which takes seconds.
 """
 
 from collections import defaultdict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from jumpflow.models.transformer import Block
 
 MOMENTUM = 0.9
+ADAMW: dict[str, Any] = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "weight_decay": 0.01, "fused": True}
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:
@@ -35,13 +39,30 @@ class Optimizer:
         for matrix in in_blocks:
             self.groups[wide(matrix).shape].append(matrix)
         self.momenta = {shape: group[0].new_zeros(len(group), *shape) for shape, group in self.groups.items()}
-        others = [weight for weight in network.parameters() if weight not in in_blocks]
-        self.adam = torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0.01, fused=True)
+        # For each of the other weights: the gradient's mean, its mean square, and a count of steps.
+        self.moments = {
+            weight: (torch.zeros_like(weight), torch.zeros_like(weight), weight.new_zeros(()))
+            for weight in network.parameters()
+            if weight not in in_blocks
+        }
+
+    @property
+    def state(self) -> list[Tensor]:
+        return [*self.momenta.values(), *(each for moments in self.moments.values() for each in moments)]
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
-        self.adam.param_groups[0]["lr"] = rate
-        self.adam.step()
+        self._adamw(rate)
+        self._muon(rate)
+
+    def _adamw(self, rate: float) -> None:
+        used = [
+            (weight, weight.grad, *own) for weight, own in self.moments.items() if weight.grad is not None
+        ]
+        weights, gradients, means, squares, steps = map(list, zip(*used, strict=True))
+        adamw(weights, gradients, means, squares, [], steps, lr=rate, amsgrad=False, maximize=False, **ADAMW)
+
+    def _muon(self, rate: float) -> None:
         for shape, group in self.groups.items():
             gradients = torch.stack([wide(matrix.grad) for matrix in group if matrix.grad is not None])
             momentum = self.momenta[shape].lerp_(gradients, 1 - MOMENTUM)

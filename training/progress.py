@@ -1,6 +1,5 @@
 """What a user sees of training, on standard error."""
 
-import time
 from types import TracebackType
 from typing import Self
 
@@ -8,13 +7,14 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bars
 
+from jumpflow.training.clock import Clock
+
 
 class Progress:
     """A bar on a terminal, and everywhere a line for each validation."""
 
-    def __init__(self, seconds: float) -> None:
-        self.started = time.monotonic()
-        self.deadline = self.started + seconds
+    def __init__(self, clock: Clock, seconds: float) -> None:
+        self.clock, self.seconds = clock, seconds
         # Users' text is printed here, and must not be read as markup.
         self.console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
         self.bars = Bars(
@@ -34,11 +34,11 @@ class Progress:
         self.bars.stop()
 
     def time_left(self) -> str:
-        minutes, seconds = divmod(max(0, round(self.deadline - time.monotonic())), 60)
+        minutes, seconds = divmod(max(0, round(self.seconds - self.clock.elapsed)), 60)
         return f"at most {minutes}:{seconds:02} left"
 
     def tick(self) -> None:
-        self.bars.update(self.bar, completed=time.monotonic() - self.started, description=self.time_left())
+        self.bars.update(self.bar, completed=self.clock.elapsed, description=self.time_left())
 
     def say(self, line: str) -> None:
         self.console.print(line)

@@ -4,11 +4,11 @@ import signal
 import tempfile
 import time
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, fields, replace
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,8 +16,9 @@ import torch
 from jumpflow.models import checkpoint
 from jumpflow.models.errors import InputError
 from jumpflow.models.model import Model
-from jumpflow.training.corpus import MOST_VALIDATION, Corpus, Reading, read_corpus
-from jumpflow.training.denoising import DenoiserChoices, train_denoiser
+from jumpflow.training.clock import Clock
+from jumpflow.training.corpus import MOST_VALIDATION, Corpus, read_corpus
+from jumpflow.training.denoising import train_denoiser
 from jumpflow.training.fit import Session
 from jumpflow.training.flow_choices import FlowChoices
 from jumpflow.training.flow_fitting import train_flow
@@ -25,92 +26,97 @@ from jumpflow.training.precision import Speeds
 from jumpflow.training.progress import Progress
 from jumpflow.training.recipe import choose_recipe
 from jumpflow.training.report import assemble, with_sample_quality, with_validation
+from jumpflow.training.request import Request as Request
+from jumpflow.training.resuming import Keeper
+from jumpflow.training.side_file import SideFile
+from jumpflow.training.turns import Turns
 
 EFFICIENCY = 0.5  # about the share of the matrix-multiply rate that training reaches
 WRAPPING_UP = 0.05  # the share of the time that is kept for the final figures and the file
 SAMPLING = 0.02  # the part of that for judging samples
-
-
-@dataclass(frozen=True)
-class Request:
-    data: Path
-    out: Path
-    valid: Path | None = None
-    minutes: float = 10
-    seed: int = 0
-    only: Literal["denoiser", "flow"] | None = None
-    max_length: int | None = None
-    denoiser_share: float = 0.5
-    denoiser: DenoiserChoices = field(default_factory=DenoiserChoices)
-    flow: FlowChoices = field(default_factory=FlowChoices)
-    reading: Reading = field(default_factory=Reading)
-    resume: bool = False
-    fingerprints: bool = False
-
-    def __post_init__(self) -> None:
-        if not 0 < self.minutes < 1e6:
-            raise InputError("bad_option", "--minutes must be above 0 and below a million")
-        if not 0.01 <= self.denoiser_share <= 0.99 or (self.only and self.denoiser_share != 0.5):
-            raise InputError(
-                "bad_option", "--denoiser-share must be from 0.01 to 0.99, and needs both networks"
-            )
-        if self.only:
-            name, unused = ("flow", self.flow) if self.only == "denoiser" else ("denoiser", self.denoiser)
-            for option in fields(unused):
-                if getattr(unused, option.name) != option.default:
-                    message = f"--{option.name} shapes the {name}, which --only {self.only} leaves out"
-                    raise InputError("bad_option", message)
-
-    @property
-    def shares(self) -> dict[str, float]:
-        """Of the time."""
-        denoiser = float(self.only == "denoiser") if self.only else self.denoiser_share
-        return {"denoiser": denoiser, "flow": 1 - denoiser}
+FEW_STEPS = 100
+ABANDONED = 600  # seconds after which a half-written checkpoint is no living process's
 
 
 def train(request: Request, device: torch.device) -> Model:
     check_writable(request.out)
-    seconds = 60 * request.minutes
-    with Progress(seconds) as progress:
+    clock = Clock()
+    with Progress(clock, 60 * request.minutes) as progress:
+        keeper = Keeper(request, progress)
         torch.manual_seed(request.seed)
         rng = np.random.default_rng(request.seed)
         corpus = read_corpus(
             request.data, request.valid, request.max_length, rng, progress.say, request.reading
         )
-        speeds = Speeds.of(device)
+        saved = keeper.begin(corpus)
+        remove_abandoned(request.out.parent)
+        speeds = Speeds(saved.rates) if saved else Speeds.of(device)
         rate = EFFICIENCY * speeds.typical
-        operations = {name: rate * seconds * share for name, share in request.shares.items()}
+        operations = {name: rate * progress.seconds * share for name, share in request.shares.items()}
         corpus = with_affordable_validation(corpus, max(operations.values()), request.flow, rng)
         progress.say(
-            f"Training on {len(corpus.train):,} sequences ({len(corpus.tokenizer):,} distinct characters) "
+            f"Training on {len(corpus.train):,} sequences ({len(corpus.tokenizer):,} distinct tokens) "
             f"and validating on {len(corpus.valid):,}, on {device}. Ctrl-C keeps the best so far."
         )
-        session = Session(corpus, device, rng, progress, speeds)
-        deadline, started = progress.deadline - WRAPPING_UP * seconds, time.monotonic()
-        tasks: dict[str, Generator[None, None, Any]] = {
-            "denoiser": train_denoiser(request.denoiser, operations["denoiser"], deadline, session),
-            "flow": train_flow(request.flow, operations["flow"], deadline, session),
-        }
-        with catching_interrupt(session.interrupted):
-            trained = take_turns(tasks, request.shares, progress)
-            elapsed = time.monotonic() - started
-            flow, base_alone = trained.get("flow", (None, None))
-            effort = {
-                "seconds": elapsed,
-                "interrupted": session.interrupted.is_set(),
-                "tokens_per_second": session.tokens / elapsed,
-                "share_of_matmul_rate": session.ideal_seconds / elapsed,
-            }
-            model = assemble(corpus, trained.get("denoiser"), flow, effort, request.fingerprints)
-            model = with_sample_quality(
-                model, corpus, SAMPLING * EFFICIENCY * speeds.rates[torch.float32] * elapsed
-            )
-            model = with_validation(model, base_alone, corpus)
+        session = Session(corpus, device, rng, clock, progress, speeds, saved.fits if saved else {})
+        with catching_interrupt() as signalled:
+            turns = train_networks(request, operations, session, keeper, signalled)
+            model = finish(turns, session, request.fingerprints)
             try:
                 checkpoint.save(model, request.out)
             except OSError as error:
                 raise unwritable(request.out, error) from error
+            keeper.end(session.interrupted.is_set())
     return model
+
+
+def train_networks(
+    request: Request, operations: dict[str, float], session: Session, keeper: Keeper, signalled: Event
+) -> Turns:
+    deadline = session.clock.started + (1 - WRAPPING_UP) * session.progress.seconds
+    tasks: dict[str, Generator[None, None, Any]] = {
+        "denoiser": train_denoiser(request.denoiser, operations["denoiser"], deadline, session),
+        "flow": train_flow(request.flow, operations["flow"], deadline, session),
+    }
+    turns = Turns(tasks, request.shares, session.clock)
+    keeper.end_replay(session, turns)
+    while turns.tasks and not signalled.is_set():
+        turns.take()
+        session.progress.tick()
+        if keeper.due and turns.tasks:
+            keeper.save(session, turns)
+    if turns.tasks:
+        keeper.save(session, turns)  # first, since the networks now hurry through their phases
+        session.interrupted.set()
+        while turns.tasks:
+            turns.take()
+    else:
+        warn_of_few_steps(turns, session.progress)
+    return turns
+
+
+def warn_of_few_steps(turns: Turns, progress: Progress) -> None:
+    for name, steps in turns.steps.items():
+        if steps < FEW_STEPS:
+            progress.say(
+                f"Warning: the time left the {name} only {steps} step{'s' * (steps != 1)}, "
+                "so it has learnt little. Give more --minutes."
+            )
+
+
+def finish(turns: Turns, session: Session, fingerprints: bool) -> Model:
+    corpus, courses = session.corpus, [fit.course for fit in session.fits.values()]
+    seconds = sum(turns.spent.values())
+    effort = {
+        "seconds": seconds,
+        "interrupted": session.interrupted.is_set(),
+        "tokens_per_second": sum(course.tokens for course in courses) / seconds,
+        "share_of_matmul_rate": sum(course.ideal_seconds for course in courses) / seconds,
+    }
+    flow, base_alone = turns.results.get("flow", (None, None))
+    model = assemble(corpus, turns.results.get("denoiser"), flow, effort, fingerprints)
+    for_sampling = SAMPLING * EFFICIENCY * session.speeds.rates[torch.float32] * seconds
+    return with_validation(with_sample_quality(model, corpus, for_sampling), base_alone, corpus)
 
 
 def check_writable(out: Path) -> None:
@@ -120,12 +126,21 @@ def check_writable(out: Path) -> None:
         if out.is_dir():
             raise InputError("bad_output", f"--out must name a file, and {out} is a folder")
         tempfile.TemporaryFile(dir=out.parent).close()
+        SideFile(out).partial.unlink(missing_ok=True)  # the longest name that training needs
     except OSError as error:
         raise unwritable(out, error) from error
 
 
 def unwritable(out: Path, error: OSError) -> InputError:
     return InputError("bad_output", f"cannot write --out {out}: {error.strerror}")
+
+
+def remove_abandoned(folder: Path) -> None:
+    """What trainers left that were killed as they wrote a checkpoint."""
+    for path in folder.glob(".jumpflow-*.partial"):
+        with suppress(OSError):  # it may be another user's, or have just been finished
+            if time.time() - path.stat().st_mtime > ABANDONED:
+                path.unlink()
 
 
 def with_affordable_validation(
@@ -143,32 +158,12 @@ def with_affordable_validation(
 
 
 @contextmanager
-def catching_interrupt(interrupted: Event) -> Iterator[None]:
+def catching_interrupt() -> Iterator[Event]:
     """Ctrl-C and SIGTERM only set the event, so they never land in the middle of a step or a write."""
-    signals = signal.SIGINT, signal.SIGTERM
-    before = {number: signal.signal(number, lambda *_: interrupted.set()) for number in signals}
+    signalled, signals = Event(), (signal.SIGINT, signal.SIGTERM)
+    before = {number: signal.signal(number, lambda *_: signalled.set()) for number in signals}
     try:
-        yield
+        yield signalled
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-def take_turns(
-    tasks: dict[str, Generator[None, None, Any]], shares: dict[str, float], progress: Progress
-) -> dict[str, Any]:
-    """Step whichever task is furthest behind its share of the time, and return their results.
-
-    So an interruption finds every network trained, and one that ends early leaves its time to the other.
-    """
-    results, spent = {}, {name: 0.0 for name, share in shares.items() if share}
-    while spent:
-        name, started = min(spent, key=spent.__getitem__), time.monotonic()
-        try:
-            next(tasks[name])
-            spent[name] += (time.monotonic() - started) / shares[name]
-        except StopIteration as end:
-            results[name] = end.value
-            del spent[name]
-        progress.tick()
-    return results
