@@ -69,9 +69,12 @@ def style_of(texts: Sequence[str]) -> Style:
 
 def rewrite(text: str, style: Style) -> str:
     """The same molecule in this style. Text that is in it already, or is no molecule, stays as it is."""
-    if style.canonical and can_rewrite(text):
-        return canonical(molecule, style.rings) if (molecule := parse(text)) else text
-    return with_rings(text, style.rings) or text
+    if not style.canonical:
+        written = with_rings(text, style.rings) or text
+        # Programs reorder the atoms rather than close a ring with a double bond, so a model has met none.
+        if written == text or not re.search("=[0-9%]", written):
+            return written
+    return canonical(molecule, style.rings) if can_rewrite(text) and (molecule := parse(text)) else text
 
 
 def rewrite_fragment(text: str, style: Style) -> str:

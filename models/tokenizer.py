@@ -73,7 +73,8 @@ class Tokenizer:
     def _encode(self, text: str, max_length: int) -> list[int]:
         # The first check keeps long texts from composing and from RDKit, which both take quadratic time.
         if len(text) <= self._widest * max_length:
-            tokens = self.cut(rewrite(text, self.smiles) if self.smiles else normalize(text))
+            text = normalize(text)
+            tokens = self.cut(rewrite(text, self.smiles) if self.smiles else text)
             if not tokens:
                 raise InputError("empty", "the sequence is empty")
             if len(tokens) <= max_length:
@@ -93,9 +94,8 @@ class Tokenizer:
 
         No kind of token here is spelled differently `at_start`.
         """
-        return self._look_up(
-            self.cut(rewrite_fragment(text, self.smiles) if self.smiles else normalize(text))
-        )
+        text = normalize(text)
+        return self._look_up(self.cut(rewrite_fragment(text, self.smiles) if self.smiles else text))
 
     def encode_template(self, template: str, blank: str) -> list[int]:
         *parts, last = template.split(blank)

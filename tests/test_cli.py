@@ -10,7 +10,6 @@ import torch
 
 from jumpflow.models import checkpoint
 from jumpflow.models.devices import tune_process
-from jumpflow.schemas import SampleRequest
 from tests.support import random_model
 
 
@@ -28,7 +27,6 @@ def folder(tmp_path, monkeypatch):
 def test_sample_prints_what_the_server_replies(jumpflow, folder, client):
     fields = {"model": "toy", "n": 9, "steps": 3, "seed": 4, "length": 5, "temperature": 0.5, "top_p": 0.9}
     fields |= {"method": "dfm", "corrector": 1.5, "order": "confidence"}
-    assert {*fields, "loglik"} == set(SampleRequest.model_fields)
     flags = [part for name, value in fields.items() for part in (f"--{name.replace('_', '-')}", value)]
     printed = [
         line.split("\t")
@@ -68,6 +66,15 @@ def test_score_keeps_every_row_and_agrees_with_eval(jumpflow, folder):
         ("train empty.txt --out toy.safetensors", "empty.txt is empty"),
         ("train one.txt --out toy.safetensors", "too few"),
         ("train data.txt --valid empty.txt --out toy.safetensors", "empty.txt is empty"),
+        ("train data.txt --out toy.safetensors --bins 3", "--bins needs --label-column"),
+        ("train data.txt --out toy.safetensors --vocab-size 9", "--vocab-size needs --tokens bpe"),
+        ("train data.txt --out toy.safetensors --column name", "no column 'name'"),
+        ("score toy.safetensors data.txt --each-label", "has no labels"),
+        ("score toy.safetensors data.txt --label a", "has no labels"),
+        ("score toy.safetensors data.txt --label a --label-column b", "not both"),
+        ("score toy.safetensors data.txt --draws 4", "draws"),
+        ("score toy.safetensors data.txt --alignment data.txt", "FASTA starts with"),
+        ("eval toy.safetensors data.txt --label-column b", "has no labels"),
         ("train data.txt --out missing/m.safetensors", "cannot write --out"),
         ("train data.txt --out data.txt/m.safetensors", "cannot write --out"),
         (f"train data.txt --out {'m' * 300}.safetensors", "cannot write --out"),

@@ -13,7 +13,7 @@ from jumpflow.models import bpe, smiles
 from jumpflow.models.errors import InputError
 from jumpflow.models.sequences import Floats, Ints, Sequences
 from jumpflow.models.tokenizer import MOST_TOKENS, Tokenizer
-from jumpflow.training.labels import bin_names, choose_edges
+from jumpflow.training.labels import bin_names, choose_edges, lookalikes
 from jumpflow.training.reading import Reading
 from jumpflow.training.splitting import MOST_VALIDATION, hashes_of, hold_out, repeats_dominate, select
 from jumpflow.training.tables import read_lines
@@ -53,6 +53,8 @@ def read_corpus(
     if values is not None:
         labels, indices = number_labels(values, texts.names, reading.bins)
         train = replace(train, labels=indices)
+        if pair := lookalikes(labels):
+            say(f"{pair[0]!r} and {pair[1]!r} look alike, and are two labels.")
     del texts, values  # the largest things in memory
 
     hashes = hashes_of(train)

@@ -3,37 +3,36 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from jumpflow.models.errors import InputError
 from jumpflow.training.columns import SEQUENCE_NAMES, Grid, peek, plain
 from jumpflow.training.reading import Reading
 
+DELIMITERS = "\t;,|"  # ties go to the first: commas are common inside cells
 LONE_NAMES = {"name", "names", "word", "words", *SEQUENCE_NAMES}  # of a table's only column
 SPACE_AFTER_QUOTE = re.compile(r'(?<!")" +(?=[,;\t|]|$)')
 NO_DELIMITER = "\0"  # which no line holds
 
 
-def read_delimited(lines: Iterator[str], delimiters: str, reading: Reading, file: str) -> Grid:
+def read_delimited(lines: Iterator[str], reading: Reading, file: str, say: Callable[[str], None]) -> Grid:
     head, lines = peek(lines)
-    delimiter = choose_delimiter(head, delimiters, reading)
-    rows = numbered_rows(lines, delimiter, file)
-    first, rows = peek(rows)
-    if not first:
+    delimiter = choose_delimiter(head, reading)
+    numbered, rows = peek(numbered_rows(lines, delimiter, uses_quotes(head, delimiter), file))
+    if not (first := [cells for _, cells in numbered]):
         return Grid((), iter(()))
-    if reading.header:
-        at = find_header([cells for _, cells in first], reading, file)
-        columns, rows = first[at][1], islice(rows, at + 1, None)
-    else:
-        columns = [str(number + 1) for number in range(max(len(cells) for _, cells in first))]
     # Spreadsheets pad every row to the widest, which leaves columns with neither a name nor a value.
-    while not any(cells[len(columns) - 1 :] != [""] * len(cells[len(columns) - 1 :]) for _, cells in first):
-        columns = columns[:-1]
+    width = max(index + 1 for cells in first for index, cell in enumerate(cells) if cell)
+    columns = [str(index + 1) for index in range(width)]
+    if reading.header:
+        if at := find_header(first, reading, file):
+            say(f"Taking line {numbered[at][0]} of {file} as its header, and skipping what is above it.")
+        columns, rows = first[at][:width], islice(rows, at + 1, None)
     return Grid(columns, under(columns, rows, delimiter, file), decimal_comma=delimiter == ";")
 
 
-def choose_delimiter(head: list[str], delimiters: str, reading: Reading) -> str:
+def choose_delimiter(head: list[str], reading: Reading) -> str:
     """The one that sets a known name apart, and then the one that gives the most rows of one width."""
 
     def merit(delimiter: str) -> tuple[bool, int]:
@@ -46,16 +45,26 @@ def choose_delimiter(head: list[str], delimiters: str, reading: Reading) -> str:
         regular = max(widths.values(), default=0)
         return named, regular if named or 2 * regular > len(rows) else 0
 
-    best = max(delimiters, key=merit)
+    best = max(DELIMITERS, key=merit)
     named, regular = merit(best)
-    lone = any(is_header([line.strip().strip('"')], reading, LONE_NAMES) for line in head[:20])
+    lone = reading.column and any(is_header([line.strip().strip('"')], reading) for line in head[:20])
     return best if named or (regular and not lone) else NO_DELIMITER
 
 
-def numbered_rows(lines: Iterable[str], delimiter: str, file: str) -> Iterator[tuple[int, list[str]]]:
+def uses_quotes(head: list[str], delimiter: str) -> bool:
+    """Spreadsheets quote the cells of a TSV file. Most programs do not, and there a quote is plain text."""
+    plain_text = re.compile(r'(^|\t)"[^"\t]*" *[^"\s]')
+    return delimiter != "\t" or not any(map(plain_text.search, head))
+
+
+def numbered_rows(
+    lines: Iterable[str], delimiter: str, quotes: bool, file: str
+) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not empty. Strict quoting keeps a stray quote from swallowing the rows below it."""
     tidy = (SPACE_AFTER_QUOTE.sub('"', line) if '" ' in line else line for line in lines)
-    reader, start = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=True), 1
+    quote = '"' if quotes else None
+    reader = csv.reader(tidy, delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=True)
+    start = 1
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):

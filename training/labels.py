@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -40,6 +41,16 @@ def check_names(names: Sequence[str], decimal_comma: bool) -> None:
         raise InputError("bad_label", f"--label-column has more than {most} distinct values; {advice}")
     if len(longest := max(names, key=len, default="")) > LONGEST_LABEL:
         raise InputError("bad_label", f"the label {longest[:40]!r}… has over {LONGEST_LABEL} characters")
+
+
+def lookalikes(labels: Sequence[str]) -> tuple[str, str] | None:
+    """Two labels that may be one, typed in two ways."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        folded = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+        if seen.setdefault(folded, label) != label:
+            return seen[folded], label
+    return None
 
 
 def choose_edges(bins: str, values: Floats) -> list[float]:

@@ -49,7 +49,9 @@ def open_table(path: Path, reading: Reading, say: Callable[[str], None]) -> Iter
         yield Table(name, format, grid.columns, rows, sequence, label, grid.decimal_comma)
 
 
-def read_lines(path: Path, reading: Reading | None = None, say: Callable[[str], None] = print) -> list[str]:
+def read_lines(
+    path: Path, reading: Reading | None = None, say: Callable[[str], None] = lambda _: None
+) -> list[str]:
     """All of a file's sequences."""
     with open_table(path, reading or Reading(), say) as table:
         return [row[table.sequence] for row in table.rows]
@@ -81,7 +83,7 @@ def read_grid(
         case "text":
             return read_text(lines)
         case "csv" | "tsv":
-            return read_delimited(lines, ",;\t|" if format == "csv" else "\t,;|", reading, name)
+            return read_delimited(lines, reading, name, say)
         case "jsonl":
             return read_jsonl(lines, reading, name, say)
         case "smiles":
