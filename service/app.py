@@ -1,5 +1,6 @@
 """The routes."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -14,20 +15,28 @@ from jumpflow.models.errors import InputError
 from jumpflow.schemas import LoglikReply, LoglikRequest, ModelsReply, SampleReply, SampleRequest
 from jumpflow.service import openapi, static
 from jumpflow.service.bodies import Bodies, Body
+from jumpflow.service.catalog import Catalog
 from jumpflow.service.failures import TryLater
 from jumpflow.service.http import StreamedReply, error_reply, json_reply, trace_of, unless_client_leaves
 from jumpflow.service.logs import JsonLines, Trace
 from jumpflow.service.middleware import Guarded, Observed, Shortcut
 from jumpflow.service.service import Service
+from jumpflow.service.watcher import Watcher
 
 
-def create_app(service: Service, request_log: JsonLines | None = None) -> FastAPI:
+def create_app(
+    service: Service, catalog: Catalog | None = None, request_log: JsonLines | None = None
+) -> FastAPI:
+    """With the catalog that the models came from, it follows their files."""
     settings, bodies = service.settings, Bodies(service.settings)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         async with service:
+            watching = catalog and asyncio.create_task(Watcher(service, catalog).run())
             yield
+            if watching:
+                watching.cancel()
 
     app = FastAPI(title="jumpflow", version=version("jumpflow"), lifespan=lifespan, redoc_url=None)
     app.openapi = lambda: openapi.document(app, service)  # type: ignore[method-assign]

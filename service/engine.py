@@ -93,8 +93,9 @@ class Engine:
             self.ready.set()
             while self._take_turn():
                 self.turn = None
-        except BaseException:
-            log.critical("The engine has died.", exc_info=True)
+        except BaseException as error:
+            fields = {} if self.ready.is_set() else {"cause": str(error)}  # it has seen no request to quote
+            log.critical("The engine has died.", exc_info=True, extra={"fields": fields})
             self.loop.call_soon_threadsafe(self._fail)
 
     def _take_turn(self) -> bool:

@@ -1,10 +1,13 @@
 """The log: a line of JSON for each event, with nothing in it that a client wrote but its request id."""
 
+import io
 import json
 import logging
 import time
 import traceback
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from random import Random
@@ -80,3 +83,20 @@ class JsonLines(logging.Handler):
 def line(at: float, level: str, message: str, fields: dict[str, Any]) -> str:
     moment = datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
     return json.dumps({"time": moment, "level": level, "message": message, **fields}) + "\n"
+
+
+@contextmanager
+def logging_to_stderr() -> Iterator[JsonLines]:
+    """Everything that the process logs, and its warnings."""
+    # Not through sys.stderr, whose lock a blocked writer would still hold when Python exits.
+    lines, root = JsonLines(io.BufferedWriter(io.FileIO(2, "w", closefd=False))), logging.getLogger()
+    root.addHandler(lines)
+    logging.captureWarnings(True)
+    for name in "jumpflow", "uvicorn.error":
+        logging.getLogger(name).setLevel(logging.INFO)
+    try:
+        yield lines
+    finally:
+        logging.captureWarnings(False)
+        root.removeHandler(lines)
+        lines.close()

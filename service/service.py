@@ -22,7 +22,7 @@ from jumpflow.service.logs import Trace
 from jumpflow.service.metrics import Metrics
 from jumpflow.service.served import Served
 from jumpflow.service.settings import Settings
-from jumpflow.service.stream import Event, Stream, Watch
+from jumpflow.service.stream import Event, Stream
 from jumpflow.service.ticket import Ticket
 
 T = TypeVar("T")
@@ -126,7 +126,7 @@ class Service:
         """Once it is admitted. The caller closes it."""
         ticket = self._ticket(request, trace)
 
-        async def work(watch: Watch) -> SampleReply:
+        async def work(watch: sampling.Watch) -> SampleReply:
             return await self._answer(ticket, request, sampling.sample(ticket, request, watch))
 
         stream = Stream(ticket, request.n, work)

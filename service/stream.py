@@ -7,12 +7,12 @@ from typing import Any
 
 from jumpflow.schemas import ErrorReply, SampleReply, Step
 from jumpflow.service.failures import explain_failure
+from jumpflow.service.sampling import Watch
 from jumpflow.service.ticket import Ticket
 
 MOST_TOKENS = 2**20  # in a backlog,
 FEWEST_STEPS, MOST_STEPS = 4, 256  # within these bounds on its steps
 
-Watch = Callable[[Callable[[], Step]], None]
 Event = tuple[str, Step | SampleReply | ErrorReply]
 
 

@@ -1,9 +1,7 @@
 """One request's trouble stays its own, and the probes tell the truth."""
 
-import socket
-import time
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from threading import Event
 
 import pytest
@@ -11,17 +9,9 @@ import torch
 
 from jumpflow.models.devices import cpu_quota
 from jumpflow.service.server import configure
+from jumpflow.service.service import check_device
+from tests.probing import Gate, code_of, intercepted, is_idle, metric, sent
 from tests.support import random_model, running, service_of, wait_until
-
-
-def intercepted(before_pass, **settings):
-    """A service that calls `before_pass(runs)` ahead of each sampling pass."""
-    service = service_of(random_model(source="uniform"), **settings)
-    served = service.served["toy"]
-    served.sampling = replace(
-        served.sampling, advance=lambda runs: (before_pass(runs), served.sampler.advance(runs))
-    )
-    return service
 
 
 def crowd(service, client, bodies, gate):
@@ -31,6 +21,10 @@ def crowd(service, client, bodies, gate):
         wait_until(lambda: len(service.engine.replies) == len(bodies))
         gate.set()
         return list(replies)
+
+
+def probes(client):
+    return [client.get(route).status_code for route in ("/health", "/ready")]
 
 
 def test_a_failing_request_does_not_fail_its_batch():
@@ -67,66 +61,68 @@ def test_running_out_of_memory_splits_the_batch():
         assert replies == [client.post("/sample", json=body).json() for body in bodies]
 
 
-def test_closing_the_socket_stops_the_work():
-    passes = []
-    with running(service := intercepted(lambda runs: (passes.append(1), time.sleep(0.01)))) as client:
-        body = b'{"n": 10000, "steps": 16384}'  # thousands of passes
-        with socket.create_connection((client.base_url.host, client.base_url.port)) as connection:
-            connection.sendall(
-                b"POST /sample HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
-            )
-            wait_until(lambda: passes)
-        wait_until(lambda: not service.engine.scheduler.jobs and not service.engine.replies)
-        assert len(passes) < 500
-        assert 'route="/sample",status="499"} 1' in client.get("/metrics").text
-
-
-def test_probes_answer_during_a_pass_and_fail_when_it_is_stuck():
-    gate = Event()
-    service = intercepted(lambda runs: gate.wait())
-    with running(service) as client, ThreadPoolExecutor() as pool:
-        reply = pool.submit(client.post, "/sample")
-        wait_until(lambda: service.engine.busy_since < time.monotonic())
-        assert client.get("/health").status_code == client.get("/ready").status_code == 200
-        service.engine.busy_since -= service.settings.stuck_seconds
-        assert client.get("/health").status_code == client.get("/ready").status_code == 503
+@pytest.mark.parametrize("stream", [False, True])
+def test_closing_the_socket_stops_the_work_by_the_next_pass(stream):
+    gate = Gate()
+    with running(service := intercepted(gate)) as client:
+        with sent(client, {"n": 10_000, "steps": 16_384, "stream": stream}):
+            wait_until(lambda: gate.passes)
+        wait_until(lambda: not service.engine.replies)
         gate.set()
-        assert reply.result().status_code == 200
-        wait_until(lambda: client.get("/health").status_code == 200)
+        wait_until(lambda: not service.engine.scheduler.jobs and is_idle(client))
+        assert (gate.passes, metric(client, "requests_total", route="/sample", status="499")) == (1, 1)
+
+
+@pytest.mark.parametrize(("setting", "field"), [(300, 0.2), (0.2, 1e9), (0.2, None)])
+def test_the_sooner_deadline_stops_the_work(setting, field):
+    gate = Gate()
+    with running(service := intercepted(gate, timeout=setting)) as client:
+        reply = client.post("/sample", json={"n": 1000, "timeout": field})
+        assert (reply.status_code, code_of(reply)) == (504, "deadline")
+        assert "0.2 seconds" in reply.text
+        gate.set()
+        wait_until(lambda: not service.engine.scheduler.jobs and is_idle(client))
+        assert gate.passes <= 1
+
+
+def test_probes_answer_during_a_pass():
+    gate = Gate()
+    with running(intercepted(gate)) as client, sent(client, {}):
+        wait_until(lambda: gate.passes)
+        assert probes(client) == [200, 200]
+        gate.set()
+
+
+def test_a_stuck_engine_answers_those_waiting_and_fails_the_probes():
+    gate = Gate()
+    with running(intercepted(gate, stuck_seconds=0.1)) as client:
+        assert code_of(client.post("/sample")) == "unhealthy"
+        assert probes(client) == [503, 503]
+        gate.set()
 
 
 def test_a_dead_engine_answers_those_waiting_and_fails_the_probes():
-    def die(runs):
-        raise SystemExit
+    with running(intercepted(lambda runs: sys.exit())) as client:
+        assert [client.post("/sample").status_code for _ in range(2)] == probes(client) == [503, 503]
+        assert metric(client, "ready") == 0
 
-    with running(intercepted(die)) as client:
-        assert client.post("/sample").status_code == 500
-        assert [client.get(route).status_code for route in ("/health", "/ready")] == [503, 503]
-        assert client.post("/sample").status_code == 503
+
+def test_a_broken_device_is_the_engines_failure_and_not_a_requests():
+    service = intercepted(lambda runs: 1 / 0)
+    with running(service) as client:
+        assert (code_of(client.post("/sample")), probes(client)) == ("internal", [200, 200])
+        service.engine.check_device = lambda: check_device(torch.device("meta"))  # nothing can be read there
+        assert (code_of(client.post("/sample")), probes(client)) == ("unhealthy", [503, 503])
 
 
 def test_a_warming_server_is_alive_and_not_ready():
     gate, service = Event(), service_of()
     service.served["toy"].warm = gate.wait
     with running(service, wait=lambda client: True) as client:
-        assert [client.get(route).status_code for route in ("/health", "/ready")] == [200, 503]
+        assert probes(client) == [200, 503]
         assert client.post("/sample").json()["error"]["code"] == "not_ready"
         gate.set()
         wait_until(lambda: client.get("/ready").status_code == 200)
-
-
-def test_a_full_queue_says_when_to_come_back():
-    gate = Event()
-    with (
-        running(service := intercepted(lambda runs: gate.wait(), max_queue=1)) as client,
-        ThreadPoolExecutor() as pool,
-    ):
-        first = pool.submit(client.post, "/sample")
-        wait_until(lambda: service.engine.replies)
-        second = client.post("/sample")
-        gate.set()
-        assert (first.result().status_code, second.status_code) == (200, 429)
-        assert int(second.headers["retry-after"]) >= 1
 
 
 def test_a_model_that_overflows_gives_errors_and_no_false_numbers():

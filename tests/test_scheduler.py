@@ -1,9 +1,9 @@
 from dataclasses import dataclass
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jumpflow.service.scheduler import PADDING, Job, Lane, Scheduler
+from jumpflow.service.scheduler import PADDING, PATIENCE, Job, Lane, Scheduler
 
 CHEAP, DEAR = Lane("cheap", "sample", 1, 100, print), Lane("dear", "loglik", 10, 40, print)
 
@@ -78,6 +78,32 @@ def test_a_stream_of_small_jobs_does_not_starve_a_large_one_in_another_lane():
         scheduler.add(job_of(CHEAP, (1, 10, 1)))
         step(scheduler)
     assert large.ended
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 200), st.integers(1, 3), st.sampled_from([CHEAP, DEAR]))
+def test_a_jobs_wait_is_bounded_however_many_small_ones_keep_coming(crowd, passes, lane):
+    scheduler = scheduler_of(large := job_of(lane, (4, 10, passes)))
+    while not large.ended:
+        for _ in range(crowd + 1 - len(scheduler.jobs)):
+            scheduler.add(job_of(CHEAP, (1, 10, 1)))
+        step(scheduler)
+        cost, backlog, one_pass = large.tokens * lane.token_cost, 10 * crowd, CHEAP.budget
+        assert scheduler.work <= (PATIENCE + 1) * cost + 2 * backlog + (passes + 4) * one_pass
+
+
+@given(st.lists(st.tuples(st.sampled_from([CHEAP, DEAR]), shapes, st.integers(0, 20)), max_size=12))
+def test_every_job_ends_once_whoever_leaves_and_whenever(arrivals):
+    jobs = {job_of(lane, *shapes): leaves for lane, shapes, leaves in arrivals}
+    scheduler, ended = scheduler_of(*jobs), []
+    while scheduler.jobs:
+        for job in scheduler.jobs:
+            job.cancelled = jobs[job] <= scheduler.passes
+        batch, just_ended = step(scheduler)
+        ended += just_ended
+        assert not any(job.cancelled for job, _ in batch.members)
+    assert sorted(ended, key=list(jobs).index) == list(jobs)
+    assert all(job.cancelled or (job.exhausted and not job.started) for job in jobs)
 
 
 def test_queued_jobs_are_not_planned_before_their_turn():
