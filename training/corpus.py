@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, compress, count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +70,7 @@ def read_corpus(
         train, held = select(train, ~rows), select(train, rows)
 
     vocabulary = tuple(sorted(ids))
-    ranks = np.argsort([ids[token] for token in vocabulary]).astype(token_type(len(ids)))
+    ranks: Ints = np.argsort([ids[token] for token in vocabulary]).astype(token_type(len(ids)))
     train = replace(train, tokens=ranks[train.tokens])
     held = replace(held, tokens=ranks[held.tokens].astype(np.int64))
     return Corpus(replace(tokenizer, vocabulary=vocabulary), max_length, train, held, repetitive, labels)
@@ -84,7 +85,7 @@ def begin_tokenizer(texts: Texts, reading: Reading) -> Tokenizer:
     return Tokenizer((), reading.tokens, smiles.style_of(texts.spread(20_000)) if molecules else None)
 
 
-def token_type(vocab: int) -> type[np.uint8 | np.int16]:
+def token_type(vocab: int) -> type[np.integer[Any]]:
     return np.uint8 if vocab <= 128 else np.int16  # with room above, for the ids that networks add
 
 
@@ -104,7 +105,9 @@ def encode(
             message = f"{texts.name} has a sequence of {sizes.max():,} tokens and the most is {LONGEST:,}"
             raise InputError("too_long", f"{message}; give --max-length to leave long ones out")
         short = compress(rows, (sizes <= (max_length or LONGEST)).tolist())
-        numbers = np.fromiter(map(ids.__getitem__, chain.from_iterable(short)), np.int64)
+        numbers = (
+            number_characters(map(str, short), ids) if tokenizer.kind == "char" else number_tokens(short, ids)
+        )
         if len(ids) > MOST_TOKENS:
             message = f"{texts.name} has more than {MOST_TOKENS:,} distinct tokens, which is the most"
             raise InputError("bad_file", f"{message}; give --tokens bpe, which cuts rare words into pieces")
@@ -114,9 +117,21 @@ def encode(
     if not kept.any():
         raise InputError("too_long", f"every row of {texts.name} is longer than --max-length {max_length}")
     leave_out(int((~kept).sum()), texts.rows, texts.name, f"longer than {max_length} tokens", say)
-    return Sequences(np.concatenate(tokens), sizes[kept]), None if texts.values is None else texts.values[
-        kept
-    ]
+    values = None if texts.values is None else texts.values[kept]
+    return Sequences(np.concatenate(tokens), sizes[kept]), values
+
+
+def number_tokens(rows: Iterable[Sequence[str]], ids: dict[str, int]) -> Ints:
+    return np.fromiter(map(ids.__getitem__, chain.from_iterable(rows)), np.int64)
+
+
+def number_characters(rows: Iterable[str], ids: dict[str, int]) -> Ints:
+    """The same, with a look-up for each distinct character only."""
+    points = np.frombuffer("".join(rows).encode("utf-32-le"), np.uint32)
+    table = np.bincount(points)
+    met = np.flatnonzero(table)
+    table[met] = [ids[chr(point)] for point in met]
+    return table[points]
 
 
 def number_labels(values: Floats, names: Sequence[str], bins: str | None) -> tuple[tuple[str, ...], Ints]:

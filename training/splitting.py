@@ -39,7 +39,8 @@ def select(data: Sequences, rows: Bools) -> Sequences:
 
 def distinct(hashes: Ints) -> Ints:
     ordered = np.sort(hashes)  # np.unique builds a hash table, which takes several times the memory
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    firsts: Bools = np.append(True, ordered[1:] != ordered[:-1])
+    return ordered[firsts]
 
 
 def repeats_dominate(hashes: Ints) -> bool:

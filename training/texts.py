@@ -14,7 +14,7 @@ from jumpflow.training.labels import check_names, label_finder, measurement
 from jumpflow.training.reading import Format, Reading
 from jumpflow.training.tables import Table, open_table
 
-CHUNK = 10_000  # rows
+CHUNK = 2000  # rows
 
 
 @dataclass(frozen=True)
