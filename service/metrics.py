@@ -21,7 +21,7 @@ PERCENTILES = (1, 5, *range(10, 101, 10), np.inf)
 # rate() cannot see a series' first step, so the series that alerts and panels read begin at zero.
 WORK_ROUTES = ("/sample", "/loglik")
 STATUSES = (200, 429, 499, 500, 503, 504)
-REFUSALS = ("overloaded", "not_ready")
+REFUSALS = ("overloaded", "not_ready", "deadline", "unauthorized", "internal")
 RELOADS = ("loaded", "failed", "removed")
 
 
@@ -80,9 +80,9 @@ class Metrics:
         self.ready = gauge("ready", "1 while /ready says yes.")
         self.requests = counter("requests", "Requests answered.", "route", "status")
         self.request_seconds = histogram("request_seconds", "From arrival to reply.", SECONDS, "route")
-        self.refusals = counter("refusals", "Requests refused, by the error's code.", "code")
+        self.refusals = counter("refusals", "Error replies, by their code.", "code")
         self.streams = gauge("streams", "Streamed replies that are open.")
-        self.queue_depth = gauge("queue_depth", "Requests waiting for the engine or running on it.")
+        self.queue_depth = gauge("queue_depth", "Requests admitted and not yet ended.")
         self.queue_cost = gauge("queue_cost", "Multiplications admitted and not yet ended.")
         self.queue_budget = gauge("queue_budget", "The multiplications past which requests are refused.")
         self.queue_seconds = histogram("queue_seconds", "Wait for a first pass.", SECONDS, "model", "kind")

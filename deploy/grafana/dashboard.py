@@ -78,7 +78,7 @@ LOAD = [
     ),
     graph(
         "Requests in hand",
-        "Waiting for the engine or running on it.",
+        "Admitted and not yet ended.",
         "short",
         {"requests": f"sum({now('queue_depth')})", "open streams": f"sum({now('streams')})"},
     ),
@@ -86,7 +86,12 @@ LOAD = [
 
 WAITING = f"{rate('queue_seconds_sum', 'job')} / {rate('request_seconds_sum', 'job', WORK)}"
 LATENCY = [
-    graph("Latency", "From arrival to reply.", "s", quantiles("request_seconds", "route", WORK)),
+    graph(
+        "Latency",
+        "From arrival to reply, refusals included.",
+        "s",
+        quantiles("request_seconds", "route", WORK),
+    ),
     graph(
         "Queue or compute",
         "Of all requests' time, the share before their first pass and the rest. The rest includes turns "

@@ -55,9 +55,11 @@ tests:
     input_series:
       - {series: 'jumpflow_requests_total{instance="a", route="/sample", status="200"}', values: 0+98x20}
       - {series: 'jumpflow_requests_total{instance="a", route="/sample", status="500"}', values: 0+2x20}
+      - {series: 'jumpflow_refusals_total{instance="a", code="internal"}', values: 0+2x20}
       - {series: 'jumpflow_requests_total{instance="a", route="/health", status="200"}', values: 0+1000x20}
       - {series: 'jumpflow_requests_total{instance="b", route="/sample", status="200"}', values: 0+199x20}
       - {series: 'jumpflow_requests_total{instance="b", route="/sample", status="500"}', values: 0+1x20}
+      - {series: 'jumpflow_refusals_total{instance="b", code="internal"}', values: 0+1x20}
     alert_rule_test:
       - {alertname: JumpflowFailing, eval_time: 4m, exp_alerts: []}
       - alertname: JumpflowFailing
@@ -90,8 +92,10 @@ tests:
     input_series:
       - {series: 'jumpflow_requests_total{instance="a", route="/loglik", status="200"}', values: 0+90x20}
       - {series: 'jumpflow_requests_total{instance="a", route="/loglik", status="504"}', values: 0+10x20}
+      - {series: 'jumpflow_refusals_total{instance="a", code="deadline"}', values: 0+10x20}
       - {series: 'jumpflow_requests_total{instance="b", route="/sample", status="200"}', values: 7x20}
       - {series: 'jumpflow_requests_total{instance="b", route="/sample", status="504"}', values: 7x20}
+      - {series: 'jumpflow_refusals_total{instance="b", code="deadline"}', values: 7x20}
     alert_rule_test:
       - {alertname: JumpflowMissingDeadlines, eval_time: 9m, exp_alerts: []}
       - alertname: JumpflowMissingDeadlines

@@ -24,9 +24,10 @@ groups:
           summary: "{{ $labels.instance }} keeps restarting."
           action: Look in its log for a stuck engine or a broken device, and in the host's for a lack of memory.
 
+      # By the code, since a stream that fails has already sent the status 200.
       - alert: JumpflowFailing
         expr: |
-          sum by (instance) (rate(jumpflow_requests_total{route=~"/sample|/loglik", status="500"}[5m]))
+          sum by (instance) (rate(jumpflow_refusals_total{code="internal"}[5m]))
             / sum by (instance) (rate(jumpflow_requests_total{route=~"/sample|/loglik"}[5m])) > 0.01
         for: 5m
         labels: {severity: critical}
@@ -46,7 +47,7 @@ groups:
 
       - alert: JumpflowMissingDeadlines
         expr: |
-          sum by (instance) (rate(jumpflow_requests_total{route=~"/sample|/loglik", status="504"}[5m]))
+          sum by (instance) (rate(jumpflow_refusals_total{code="deadline"}[5m]))
             / sum by (instance) (rate(jumpflow_requests_total{route=~"/sample|/loglik"}[5m])) > 0.05
         for: 10m
         labels: {severity: warning}
