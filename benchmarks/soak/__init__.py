@@ -1,0 +1,1 @@
+"""The soak test. docs/monitoring.md gives its method."""
