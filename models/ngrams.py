@@ -12,7 +12,6 @@ from torch import Tensor, nn
 SIZES = 2, 3, 4, 5, 6, 8, 11  # of the contexts, in tokens
 FOLLOWERS = 16  # the most that are kept for one context
 MULTIPLIER, MODULUS = 742_938_285, 2**31 - 1
-LABEL_FACTOR = 1_343_714_438  # each label has counts of its own
 BITS = 16  # an entry holds a context's hash, then this many bits of a token, then as many of a count
 FIELD = 2**BITS - 1
 
@@ -29,19 +28,11 @@ class Ngrams(nn.Module):
         self.factors = nn.Buffer(torch.tensor([pow(MULTIPLIER, k, MODULUS) for k in back]), persistent=False)
         self.sizes = nn.Buffer(torch.tensor(SIZES), persistent=False)
 
-    def contexts(
-        self,
-        tokens: Tensor,
-        places: Tensor,
-        position: Tensor,
-        reverse: bool = False,
-        label: Tensor | None = None,
-    ) -> Tensor:
+    def contexts(self, tokens: Tensor, places: Tensor, position: Tensor, reverse: bool = False) -> Tensor:
         """(places, sizes): hashes of the tokens that lead up to each place, from its row's start at most."""
         sources = places[:, None] + (self.back if reverse else -self.back)
         symbols = (tokens[sources % len(tokens)] + 2).masked_fill(self.back > position[:, None], 1)
-        hashes = (symbols * self.factors).cumsum(1)[:, self.sizes - 1]
-        return (hashes if label is None else hashes + LABEL_FACTOR * label[:, None]) % MODULUS
+        return (symbols * self.factors).cumsum(1)[:, self.sizes - 1] % MODULUS
 
     def followers(self, contexts: Tensor) -> tuple[Tensor, Tensor]:
         """Tokens and their counts, both (..., FOLLOWERS). Spare cells have the count 0."""
@@ -53,16 +44,10 @@ class Ngrams(nn.Module):
         return (found >> BITS & FIELD).clamp(max=self.vocab - 1), counts.float()
 
     def forward(
-        self,
-        tokens: Tensor,
-        places: Tensor,
-        position: Tensor,
-        reach: Tensor,
-        reverse: bool = False,
-        label: Tensor | None = None,
+        self, tokens: Tensor, places: Tensor, position: Tensor, reach: Tensor, reverse: bool = False
     ) -> Tensor:
         """(places, width). A context that has more tokens than its place's `reach` says nothing."""
-        followers, counts = self.followers(self.contexts(tokens, places, position, reverse, label))
+        followers, counts = self.followers(self.contexts(tokens, places, position, reverse))
         if self.training:
             counts -= (followers == tokens[places, None, None]).float()
             counts *= counts >= self.least_count

@@ -79,8 +79,7 @@ class StageNetwork(nn.Module):
             return None
         position = layout.remaining if self.order.reverse else layout.position
         tokens = tokens.argmax(-1) if tokens.is_floating_point() else tokens
-        label = None if layout.label is None else layout.label[layout.row[places]]
-        return self.ngrams.forward(tokens, places, position[places], stage[places], self.order.reverse, label)
+        return self.ngrams.forward(tokens, places, position[places], stage[places], self.order.reverse)
 
     def _slots(self, tokens: Tensor, stage: Tensor, layout: Layout) -> Tensor:
         """A slot holds the token before it, which is of the stage before.

@@ -49,12 +49,8 @@ def random_denoiser(source="mask", vocab=3, max_length=8, schedule=LINEAR, label
     return scrambled(Denoiser(TINY, vocab, max_length, source, schedule=schedule, labels=labels))
 
 
-def random_ngrams(vocab, labels=0):
-    data = Sequences(
-        np.random.default_rng(0).integers(vocab, size=3000),
-        np.full(500, 6),
-        np.arange(500) % labels if labels else None,
-    )
+def random_ngrams(vocab):
+    data = Sequences(np.random.default_rng(0).integers(vocab, size=3000), np.full(500, 6))
     return scrambled(count_ngrams(data, vocab, TINY.width, torch.device("cpu")))
 
 
@@ -66,7 +62,7 @@ def random_flow(
 
     stack = [LAYERS[kind](network(order, LAYERS[kind].outputs(vocab))) for kind, order in layers]
     flow = scrambled(Flow(network(base), stack))
-    flow.base.ngrams = random_ngrams(vocab, labels)
+    flow.base.ngrams = random_ngrams(vocab)
     return flow
 
 

@@ -1,8 +1,6 @@
 """Counting the n-grams of the training data."""
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from jumpflow.models.layout import upload
 from jumpflow.models.ngrams import BITS, FIELD, FOLLOWERS, Ngrams
@@ -14,19 +12,9 @@ MOST_ENTRIES = 4_000_000  # of 8 bytes each
 def count_ngrams(data: Sequences, vocab: int, width: int, device: torch.device) -> Ngrams:
     """Where there are too many, the rarest go: all those of one count together."""
     ngrams = Ngrams(0, vocab, width).to(device)
-    tokens, position = (
-        upload(data.tokens.astype(np.int64), device),
-        upload(positions_of(data.lengths), device),
-    )
-    label = None if data.labels is None else upload(data.labels.astype(np.int64).repeat(data.lengths), device)
-
-    def contexts_at(places: Tensor) -> Tensor:
-        return ngrams.contexts(
-            tokens, places, position[places], label=None if label is None else label[places]
-        )
-
+    tokens, position = upload(data.tokens, device).long(), upload(positions_of(data.lengths), device)
     pieces = torch.arange(len(tokens), device=device).split(2**14)
-    contexts = torch.cat([contexts_at(places).int() for places in pieces])
+    contexts = torch.cat([ngrams.contexts(tokens, places, position[places]).int() for places in pieces])
     by_size = [(each.long() << BITS | tokens).unique(return_counts=True) for each in contexts.T]
     entries = torch.cat([keys << BITS | counts.clamp(max=FIELD) for keys, counts in by_size])
     if len(entries) > MOST_ENTRIES:

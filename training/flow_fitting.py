@@ -144,7 +144,8 @@ def train_flow(
     share = 1.0 if layers == 0 else 0.1 if choices.base == "factorized" else 0.88 if layers is None else 0.3
     order = choices.base_order(session.corpus.max_length)
     alone = Flow(new_network(order, recipe, session))
-    if choices.ngrams and recipe.ngrams and order.stages > 1:
+    # With labels, counts lower the bits but blur what each label explains, and so classify worse.
+    if choices.ngrams and recipe.ngrams and order.stages > 1 and not session.corpus.labels:
         alone.base.ngrams = count_ngrams(
             session.corpus.train, alone.base.vocab, recipe.size.width, session.device
         )
