@@ -4,6 +4,7 @@ import asyncio
 from codecs import BOM_UTF8
 from typing import TypeVar
 
+import numpy as np
 from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 
@@ -17,6 +18,7 @@ Body = TypeVar("Body", bound=BaseModel)
 
 SMALL = 2**16  # bytes; a body of this size is always read
 LARGEST_BODIES = 16  # larger ones share the memory that this many of the largest would take
+MOST_FIELDS = 1000  # pydantic makes an error of each unknown one, and a million stall the process for seconds
 
 
 class Bodies:
@@ -52,7 +54,15 @@ class Bodies:
                 raise TryLater("overloaded", "the server holds too many large bodies; try again in 1 s")
 
 
+def count_fields(body: bytearray) -> int:
+    """The colons that are in no string."""
+    text = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+    return int(np.count_nonzero((text == ord(":")) & ~np.logical_xor.accumulate(text == ord('"'))))
+
+
 def parse(body: bytearray, schema: type[Body]) -> Body:
+    if body.count(b":") > MOST_FIELDS and count_fields(body) > MOST_FIELDS:
+        raise InputError("too_large", f"the body must have at most {MOST_FIELDS} fields")
     try:
         return schema.model_validate_json(body.removeprefix(BOM_UTF8) or b"{}")
     except ValidationError as error:

@@ -1,12 +1,13 @@
 """Clients that are slow, or that send too much, hold up no one and are let go."""
 
 import itertools
+import json
 import select
 from contextlib import ExitStack, suppress
 
 import pytest
 
-from jumpflow.service.bodies import LARGEST_BODIES
+from jumpflow.service.bodies import LARGEST_BODIES, MOST_FIELDS
 from jumpflow.service.settings import Limits
 from tests.probing import code_of, connect, is_idle, sent
 from tests.support import random_model, running, service_of, wait_until
@@ -91,3 +92,5 @@ def test_nesting_and_the_number_of_fields_are_limited(client):
         return code_of(client.post("/loglik", content=body))
 
     assert [refusal("[" * depth + "]" * depth) for depth in (200, 202)] == ["invalid_request", "invalid_json"]
+    for count, code in (MOST_FIELDS, "invalid_request"), (MOST_FIELDS + 1, "too_large"):
+        assert refusal(json.dumps({f'":{i}\\': ':":' for i in range(count)})) == code

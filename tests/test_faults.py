@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from jumpflow.models.devices import cpu_quota
+from jumpflow.models.tokenizer import Tokenizer
 from jumpflow.service.server import configure
 from jumpflow.service.service import check_device
 from tests.probing import Gate, code_of, intercepted, is_idle, metric, sent
@@ -91,6 +92,16 @@ def test_probes_answer_during_a_pass():
         wait_until(lambda: gate.passes)
         assert probes(client) == [200, 200]
         gate.set()
+
+
+def test_probes_and_small_requests_are_answered_while_a_large_one_is_tokenized(client, monkeypatch):
+    gate, encode = Gate(), Tokenizer.encode
+    monkeypatch.setattr(Tokenizer, "encode", lambda *arguments: (gate(None), encode(*arguments))[1])
+    with sent(client, {"sequences": ["a" * 100_000]}, "/loglik") as large:
+        wait_until(lambda: gate.passes)
+        assert (probes(client), client.post("/sample").status_code) == ([200, 200], 200)
+        gate.set()
+        assert large.recv(12) == b"HTTP/1.1 200"
 
 
 def test_a_stuck_engine_answers_those_waiting_and_fails_the_probes():

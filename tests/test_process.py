@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from dataclasses import replace
 from threading import Thread
@@ -68,6 +69,7 @@ def test_a_server_follows_its_folder_keeps_secrets_and_finishes_its_work_at_sigt
         with connect_sse(client, "POST", "/sample", json={"steps": 14, "stream": True}) as source:
             process.send_signal(signal.SIGTERM)
             wait_until(lambda: "Waiting for connections" in (tmp_path / "log").read_text())
+            time.sleep(0.7)  # sse-starlette looks twice a second for a reason to cut its streams
             process.stdin.close()
             assert list(source.iter_sse())[-1].event == "done"
         assert process.wait(60) == 0
