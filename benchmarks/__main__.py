@@ -15,7 +15,7 @@ from jumpflow.models.devices import choose_device, tune_process
 from jumpflow.models.randomness import sample_keys, uniforms
 from jumpflow.models.runs import Options
 from jumpflow.models.sampler import Sampler
-from jumpflow.training.corpus import read_lines
+from jumpflow.training.tables import read_lines
 
 
 def sampled_names() -> list[str]:

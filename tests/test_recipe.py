@@ -18,6 +18,7 @@ from jumpflow.training.fit import batches
 from jumpflow.training.flow_choices import FlowChoices
 from jumpflow.training.precision import Speeds
 from jumpflow.training.sample_quality import Point, enough_steps
+from jumpflow.training.state import Course
 from jumpflow.training.trainer import with_affordable_validation
 from tests.steady import minutes_for, steady_clock
 from tests.support import command
@@ -87,6 +88,17 @@ def test_a_network_that_had_next_to_no_steps_is_named(jumpflow, tmp_path, monkey
     flags = "--minutes", minutes_for(steps), "--denoiser-share", 0.8
     said = jumpflow("train", data, "--out", tmp_path / "m.safetensors", *flags).err
     assert re.findall(r"Warning: the time left the (\w+) only", said) == warned
+
+
+@pytest.mark.parametrize(("seconds", "validations"), [(0, 1), (3, 1), (9, 4), (600, 10)])
+def test_a_short_run_validates_seldom(seconds, validations):
+    course, made = Course(seed=0, start=0, end=seconds), 0
+    course.plan_validations(most=10, seconds_each=0.1)
+    while course.done < 1:
+        course.count(tokens=1, most_tokens=64, elapsed=0)
+        if course.validation_due:
+            course.validated_done, made = course.done, made + 1
+    assert made == validations
 
 
 def test_training_spends_no_time_on_importing_the_compiler(tmp_path):

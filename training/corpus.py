@@ -16,11 +16,8 @@ from jumpflow.models.sequences import Floats, Ints, Sequences
 from jumpflow.models.tokenizer import MOST_TOKENS, Tokenizer
 from jumpflow.training.labels import bin_names, choose_edges, lookalikes
 from jumpflow.training.reading import Reading
-from jumpflow.training.splitting import MOST_VALIDATION, hashes_of, hold_out, repeats_dominate, select
-from jumpflow.training.tables import read_lines
+from jumpflow.training.splitting import hashes_of, hold_out, repeats_dominate, select
 from jumpflow.training.texts import Texts, leave_out, read_texts
-
-__all__ = ["MOST_VALIDATION", "Corpus", "Reading", "read_corpus", "read_lines"]
 
 LONGEST = 4096  # attention's time and memory grow with the square of the length
 BPE_VOCAB_SIZE = 1000

@@ -111,7 +111,7 @@ def descend(
             course.best_bits = bits
             assign(best, average)
         assign(weights, current)
-        course.validations, course.validated_steps = int(course.done * recipe.validations), course.steps
+        course.validated_done = course.done
         return bits
 
     def report() -> None:
@@ -125,7 +125,7 @@ def descend(
     else:
         course = Course(int(session.rng.integers(2**63)), clock.elapsed, deadline - clock.started)
         validate()
-        course.end -= clock.elapsed - course.start  # leave time for the last validation
+        course.plan_validations(recipe.validations, clock.elapsed - course.start)
     session.fits[name] = Fit(course, tensors)
 
     order = batches(train, recipe.batch_tokens, np.random.default_rng(course.seed), skip=course.steps)
@@ -140,9 +140,9 @@ def descend(
             mean.lerp_(weight, AVERAGING / (AVERAGING + course.steps))
         course.count(len(batch.tokens), recipe.tokens, clock.elapsed)
         course.ideal_seconds = course.tokens * seconds_a_token
-        if int(course.done * recipe.validations) > course.validations:
+        if course.validation_due:
             report()
-    if course.steps > course.validated_steps:
+    if course.done > course.validated_done:
         report()
     course.finished = True
     session.fits[name] = Fit(course, [weight.half() for weight in best])

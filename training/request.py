@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from jumpflow.models.errors import InputError
-from jumpflow.training.corpus import Reading
 from jumpflow.training.denoising import DenoiserChoices
 from jumpflow.training.flow_choices import FlowChoices
+from jumpflow.training.reading import Reading
 
 # Where the data is and how it is read show in the sequences themselves.
 NOT_OF_THE_PLAN = "data", "valid", "reading", "out", "resume", "fingerprints"

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from jumpflow.models.errors import InputError
 
+VALIDATING = 0.05  # the most of the time that it takes, apart from the first and the last
+
 
 @dataclass
 class Course:
@@ -21,10 +23,20 @@ class Course:
     steps: int = 0
     tokens: int = 0
     ideal_seconds: float = 0  # for the steps so far, at the matrix-multiply rate
-    validations: int = 0
-    validated_steps: int = 0
+    validations: int = 1  # in all, after the first
+    validated_done: float = 0  # when the latest was made
     best_bits: float = math.inf
     finished: bool = False
+
+    def plan_validations(self, most: int, seconds_each: float) -> None:
+        """Leave time for the last, and make few where time is short, so that they do not crowd out steps."""
+        self.end -= seconds_each
+        affordable = VALIDATING * (self.end - self.start) / max(seconds_each, 1e-9)
+        self.validations = max(1, int(min(most, affordable)))
+
+    @property
+    def validation_due(self) -> bool:
+        return int(self.done * self.validations) > int(self.validated_done * self.validations)
 
     def count(self, tokens: int, most_tokens: float, elapsed: float) -> None:
         """One more step, of this many tokens."""

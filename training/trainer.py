@@ -17,7 +17,7 @@ from jumpflow.models import checkpoint
 from jumpflow.models.errors import InputError
 from jumpflow.models.model import Model
 from jumpflow.training.clock import Clock
-from jumpflow.training.corpus import MOST_VALIDATION, Corpus, read_corpus
+from jumpflow.training.corpus import Corpus, read_corpus
 from jumpflow.training.denoising import train_denoiser
 from jumpflow.training.fit import Session
 from jumpflow.training.flow_choices import FlowChoices
@@ -29,12 +29,13 @@ from jumpflow.training.report import assemble, with_sample_quality, with_validat
 from jumpflow.training.request import Request as Request
 from jumpflow.training.resuming import Keeper
 from jumpflow.training.side_file import SideFile
+from jumpflow.training.splitting import MOST_VALIDATION
 from jumpflow.training.turns import Turns
 
 EFFICIENCY = 0.5  # about the share of the matrix-multiply rate that training reaches
 WRAPPING_UP = 0.05  # the share of the time that is kept for the final figures and the file
 SAMPLING = 0.02  # the part of that for judging samples
-FEW_STEPS = 100
+FEW_STEPS = 50
 ABANDONED = 600  # seconds after which a half-written checkpoint is no living process's
 
 
@@ -100,7 +101,7 @@ def warn_of_few_steps(turns: Turns, progress: Progress) -> None:
         if steps < FEW_STEPS:
             progress.say(
                 f"Warning: the time left the {name} only {steps} step{'s' * (steps != 1)}, "
-                "so it has learnt little. Give more --minutes."
+                "so it may have learnt little. Give more --minutes."
             )
 
 

@@ -16,8 +16,8 @@ from jumpflow.models.randomness import sample_keys, uniforms
 from jumpflow.models.runs import Options
 from jumpflow.models.sampler import Sampler
 from jumpflow.models.sequences import Sequences
-from jumpflow.training.corpus import read_lines
 from jumpflow.training.evaluation import evaluate, logliks
+from jumpflow.training.tables import read_lines
 
 SAMPLES = 5000
 
