@@ -19,10 +19,11 @@ def around(model: Any) -> Any:
 
 
 def learn_merges(texts: Iterable[str], vocab_size: int) -> Merges:
-    from tokenizers import models, trainers
+    from tokenizers import models
+    from tokenizers.trainers import BpeTrainer
 
     tokenizer = around(models.BPE())
-    trainer = trainers.BpeTrainer(
+    trainer = BpeTrainer(
         vocab_size=vocab_size, min_frequency=2, max_token_length=LONGEST_PIECE, show_progress=False
     )
     tokenizer.train_from_iterator(texts, trainer)

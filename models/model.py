@@ -83,7 +83,7 @@ class Model:
     def labels_and_lengths(self) -> Floats:
         """p(label, length), as (labels, max_length)."""
         assert self.lengths.by_label is not None
-        return np.array(self.label_shares)[:, None] * self.lengths.by_label
+        return np.asarray(np.array(self.label_shares)[:, None] * self.lengths.by_label)
 
     def mix(self, data: Sequences, terms: Floats) -> Floats:
         return mix_terms(data, terms, np.log(self.labels_and_lengths[:, data.lengths - 1]))

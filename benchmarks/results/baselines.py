@@ -28,7 +28,7 @@ class Sites:
 def cluster_weights(rows: Sequence[str], identity: float = 0.8) -> Floats:
     """One over the number of rows that are at least this like each."""
     letters = np.array([list(row.encode()) for row in rows], np.uint8)
-    return 1 / np.array([((letters == row).sum(1) >= identity * len(row)).sum() for row in letters])
+    return np.array([1 / ((letters == row).sum(1) >= identity * len(row)).sum() for row in letters])
 
 
 def ranks(values: ArrayLike) -> Floats:

@@ -68,14 +68,12 @@ def places(workshop: Workshop, data: Path, split: str) -> Iterator[Figure]:
         [np.mean(assigned([name for name, own in held if own == each], each)) for each in COUNTRIES]
     )
     yield Figure("Real held-out names assigned to their country", [100 * real], "%", detail=effort(model))
-    for name, options, goal in [
-        ("guidance 0", ["--guidance", 0], None),
-        ("guidance 1", [], round(90 * real, 1)),
-        ("guidance 1, novel only", ["--novel"], None),
-        ("guidance 2", ["--guidance", 2], None),
-    ]:
-        hits = [hit for each in COUNTRIES for hit in assigned(sampled(each, *options), each)]
-        yield percent(f"Samples, {name}", hits, goal, f"{np.mean(hits) / real:.0%} as often as real names")
+    for options in "--guidance 0", "--guidance 1", "--guidance 1 --novel", "--guidance 2":
+        hits = [hit for each in COUNTRIES for hit in assigned(sampled(each, *options.split()), each)]
+        goal = round(90 * real, 1) if options == "--guidance 1" else None
+        yield percent(
+            f"Samples, `{options}`", hits, goal, f"{np.mean(hits) / real:.0%} as often as real names"
+        )
 
 
 def splice(workshop: Workshop, data: Path, split: str) -> Iterator[Figure]:
