@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 import torch
 
-from jumpflow.training import flow_fitting
 from jumpflow.training.clock import Clock
 from jumpflow.training.muon import Optimizer
 from jumpflow.training.precision import Speeds
@@ -27,7 +26,6 @@ def steady_clock(monkeypatch):
 
     monkeypatch.setattr(Optimizer, "step", counted)
     monkeypatch.setattr(Clock, "now", now)
-    monkeypatch.setattr(flow_fitting, "time", SimpleNamespace(monotonic=now), raising=False)
     monkeypatch.setattr(Speeds, "of", lambda _: Speeds({torch.float32: RATE, torch.bfloat16: RATE}))
     return work
 

@@ -128,3 +128,11 @@ def test_batches_take_a_few_bytes_a_row():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 5 * len(data)
+
+
+def test_fingerprints_cover_the_validation_rows_that_time_leaves_unused(jumpflow, tmp_path):
+    (data := tmp_path / "data.txt").write_text("\n".join(map(str, range(10**5, 10**5 + 30_000))))
+    jumpflow("train", data, "--out", out := tmp_path / "m.safetensors", "--minutes", 1e-4, "--fingerprints")
+    model = checkpoint.load(out)
+    assert model.report["validation"]["sequences"] < 1500
+    assert len(model.fingerprints) == 30_000

@@ -2,26 +2,25 @@
 
 import copy
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from threading import Event
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from jumpflow.models.sequences import Ints, Sequences, cut_by_length
 from jumpflow.training.clock import Clock
 from jumpflow.training.corpus import Corpus
+from jumpflow.training.gradients import Gradients, Loss
 from jumpflow.training.muon import Optimizer
 from jumpflow.training.precision import Speeds
 from jumpflow.training.progress import Progress
+from jumpflow.training.ranks import ALONE, Ranks
 from jumpflow.training.recipe import OPERATIONS_PER_WEIGHT_AND_TOKEN, Recipe
 from jumpflow.training.state import Course, Fit, assign
-
-# A batch and a source of noise -> the loss in nats summed over tokens, and how many those are.
-Loss = Callable[[Sequences, np.random.Generator], tuple[Tensor, int]]
 
 WARM_UP = 0.03
 AVERAGING = 10  # the running average reaches back over about a tenth of the steps so far
@@ -33,20 +32,22 @@ class Session:
 
     corpus: Corpus
     device: torch.device
-    rng: np.random.Generator
+    rng: np.random.Generator  # the same in every rank
     clock: Clock
     progress: Progress
     speeds: Speeds
     fits: dict[str, Fit] = field(default_factory=dict)  # by name
+    ranks: Ranks = ALONE
     interrupted: Event = field(default_factory=Event)
 
 
-def mean_bits(loss: Loss, data: Sequences) -> float:
+def mean_bits(loss: Loss, data: Sequences, ranks: Ranks = ALONE) -> float:
     """The loss in bits for each predicted token, under the same noise every time."""
-    rng = np.random.default_rng(0)
+    pieces = list(enumerate(cut_by_length(data.lengths, 2048)))[ranks.share]
     with torch.no_grad():
-        parts = [loss(data.take(rows), rng) for rows in cut_by_length(data.lengths, 2048)]
-    return sum(float(nats) for nats, _ in parts) / sum(count for _, count in parts) / math.log(2)
+        parts = [loss(data.take(rows), np.random.default_rng(index)) for index, rows in pieces]
+    nats, count = ranks.total(sum(float(nats) for nats, _ in parts), sum(count for _, count in parts))
+    return nats / count / math.log(2)
 
 
 def shuffled_rows(data: Sequences, tokens: int, rng: np.random.Generator) -> Iterator[Ints]:
@@ -62,18 +63,6 @@ def shuffled_rows(data: Sequences, tokens: int, rng: np.random.Generator) -> Ite
 def batches(data: Sequences, tokens: int, rng: np.random.Generator, skip: int = 0) -> Iterator[Sequences]:
     """Shuffled batches of about this many tokens, without end."""
     return map(data.take, islice(shuffled_rows(data, tokens, rng), skip, None))
-
-
-def find_gradients(
-    network: nn.Module, loss: Loss, batch: Sequences, tokens: int, dtype: torch.dtype, session: Session
-) -> None:
-    network.train().zero_grad()
-    # Rows of like length go together, so that attention pads little.
-    for rows in cut_by_length(batch.lengths, tokens):
-        with torch.autocast(session.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
-            nats, _ = loss(batch.take(rows), session.rng)
-        (nats / len(batch.tokens)).backward()
-    nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
 
 
 def fit(
@@ -95,8 +84,9 @@ def fit(
 def descend(
     name: str, network: nn.Module, loss: Loss, cost: int, recipe: Recipe, deadline: float, session: Session
 ) -> Iterator[None]:
-    clock, train = session.clock, session.corpus.train
-    dtype = session.speeds.step_type(cost * recipe.batch_tokens)
+    clock, train, ranks = session.clock, session.corpus.train, session.ranks
+    dtype = session.speeds.step_type(cost * recipe.batch_tokens // ranks.count)
+    gradients = Gradients(network, loss, recipe.batch_tokens // ranks.count, dtype, ranks)
     seconds_a_token = OPERATIONS_PER_WEIGHT_AND_TOKEN * cost / session.speeds.rates[dtype]
     optimizer = Optimizer(network, recipe.weight_decay, dtype)
     weights = [weight.detach() for weight in network.parameters()]
@@ -107,7 +97,7 @@ def descend(
         current = copy.deepcopy(weights)
         assign(weights, average)
         network.eval()
-        if (bits := mean_bits(loss, session.corpus.valid)) < course.best_bits:
+        if (bits := mean_bits(loss, session.corpus.valid, ranks)) < course.best_bits:
             course.best_bits = bits
             assign(best, average)
         assign(weights, current)
@@ -134,7 +124,7 @@ def descend(
         if session.interrupted.is_set():
             break
         batch, done = next(order), course.done
-        find_gradients(network, loss, batch, recipe.batch_tokens, dtype, session)
+        gradients.find(batch, np.random.default_rng([course.seed, course.steps, ranks.own]))
         optimizer.step(recipe.rate * min(0.1 + done / WARM_UP, 1 - (1 - recipe.last_rate) * done))
         for mean, weight in zip(average, weights, strict=True):
             mean.lerp_(weight, AVERAGING / (AVERAGING + course.steps))

@@ -1,7 +1,6 @@
 """Training the flow: a base alone, then a base under layers, keeping whichever validates better."""
 
 import copy
-import time
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,8 +16,9 @@ from jumpflow.models.layout import Layout, upload
 from jumpflow.models.sequences import Sequences
 from jumpflow.models.stages import Order, StageNetwork
 from jumpflow.training.counting import count_ngrams
-from jumpflow.training.fit import Loss, Session, batches, fit
+from jumpflow.training.fit import Session, batches, fit
 from jumpflow.training.flow_choices import TEMPERATURE, FlowChoices
+from jumpflow.training.gradients import Loss
 from jumpflow.training.recipe import Recipe, choose_recipe
 from jumpflow.training.straight_through import negative_loglik
 
@@ -74,7 +74,7 @@ class Phases:
     def run(
         self, name: str, network: nn.Module, loss: Loss, cost: int, share: float, rate: float = 1.0
     ) -> Generator[None, None, float]:
-        now = time.monotonic()
+        now = self.session.clock.now()
         until = now + (self.deadline - now) * share / max(self.left, share)
         self.left -= share
         # A phase with half of the time or more may run the recipe's full course.

@@ -22,6 +22,9 @@ class Speeds:
         dtypes = [torch.float32, torch.bfloat16] if has_bfloat16(device) else [torch.float32]
         return cls({dtype: matmul_rate(device, dtype) for dtype in dtypes})
 
+    def times(self, devices: int) -> Self:
+        return type(self)({dtype: devices * rate for dtype, rate in self.rates.items()})
+
     @property
     def typical(self) -> float:
         """Only the products gain from bfloat16, so a step gains about the root of what they do."""

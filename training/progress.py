@@ -13,16 +13,18 @@ from jumpflow.training.clock import Clock
 class Progress:
     """A bar on a terminal, and everywhere a line for each validation."""
 
-    def __init__(self, clock: Clock, seconds: float) -> None:
+    def __init__(self, clock: Clock, seconds: float, quiet: bool = False) -> None:
         self.clock, self.seconds = clock, seconds
         # Users' text is printed here, and must not be read as markup.
-        self.console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self.console = Console(
+            stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=quiet
+        )
         self.bars = Bars(
             BarColumn(),
             TextColumn("{task.description}"),
             console=self.console,
             transient=True,
-            disable=not self.console.is_terminal,
+            disable=quiet or not self.console.is_terminal,
         )
         self.bar = self.bars.add_task("", total=seconds)
 

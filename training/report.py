@@ -23,13 +23,9 @@ from jumpflow.training.sample_quality import (
 )
 
 
-def assemble(
-    corpus: Corpus, denoiser: Denoiser | None, flow: Flow | None, report: dict[str, Any], fingerprints: bool
-) -> Model:
+def assemble(corpus: Corpus, denoiser: Denoiser | None, flow: Flow | None, report: dict[str, Any]) -> Model:
     lengths, labels = corpus.train.lengths, corpus.train.labels
     model = Model(corpus.tokenizer, LengthLaw.fit(lengths, corpus.max_length), denoiser, flow, report=report)
-    if fingerprints:
-        model = replace(model, fingerprints=all_fingerprints([corpus.train, corpus.valid]))
     if labels is None:
         return model
     shares = np.bincount(labels) / len(labels)

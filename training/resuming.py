@@ -6,9 +6,11 @@ finished return at once. So the code that plans the phases knows nothing of resu
 
 import torch
 
+from jumpflow.models.errors import InputError
 from jumpflow.training.corpus import Corpus
 from jumpflow.training.fit import Session
 from jumpflow.training.progress import Progress
+from jumpflow.training.ranks import Ranks
 from jumpflow.training.request import Request
 from jumpflow.training.side_file import SideFile, hash_of
 from jumpflow.training.state import Identity, Snapshot
@@ -22,10 +24,11 @@ SAVING = 0.02  # the most of the time that they take
 class Keeper:
     """The side file through one run: `begin`, `end_replay`, `save` whenever it is `due`, and `end`."""
 
-    def __init__(self, request: Request, progress: Progress) -> None:
+    def __init__(self, request: Request, progress: Progress, ranks: Ranks) -> None:
         """Other options are refused here, before the data is read, which may take minutes."""
         self.side, self.plan, self.progress = SideFile(request.out), request.plan, progress
-        self.resume, self.saved = request.resume, self.side.read() if request.resume else None
+        self.resume, self.ranks = request.resume, ranks
+        self.saved = ranks.of_leader(self.side.read() if request.resume and ranks.leads else None)
         self.gap = self.next_save = min(progress.seconds / SAVES, LONGEST_GAP)
         if self.saved and (before := self.saved.identity.options) != self.plan:
             changed = [flag for flag in before | self.plan if before.get(flag) != self.plan.get(flag)]
@@ -36,6 +39,9 @@ class Keeper:
         """Return what there is to resume, with the clock set back to it."""
         side, progress = self.side, self.progress
         self.identity = Identity(self.plan, hash_of(corpus))
+        if self.ranks.of_leader(self.identity) != self.identity:
+            cause = "has other sequences or options than rank 0; give every rank the same file and flags"
+            raise InputError("bad_option", f"rank {self.ranks.own} {cause}")
         if self.saved:
             if self.saved.identity != self.identity:
                 raise side.refusal(
@@ -45,7 +51,7 @@ class Keeper:
             progress.say(f"Resuming from {side.path}, with {progress.time_left()}.")
         elif self.resume:
             progress.say(f"There is no {side.path} to resume from, so training starts afresh.")
-        elif side.path.exists():  # forgetting the flag must not cost hours of training
+        elif self.ranks.leads and side.path.exists():  # forgetting the flag must not cost hours of training
             side.path.replace(side.old)
             progress.say(
                 f"Starting afresh, as --resume was not given. An unfinished run is kept as {side.old} until "
@@ -71,7 +77,8 @@ class Keeper:
         randomness = dict(session.rng.bit_generator.state), torch.get_rng_state()
         figures = started, session.speeds.rates, turns.spent, turns.steps
         try:
-            self.side.write(Snapshot(self.identity, *figures, *randomness, session.fits))
+            if self.ranks.leads:
+                self.side.write(Snapshot(self.identity, *figures, *randomness, session.fits))
         except OSError as error:
             self.progress.say(f"Warning: cannot save progress to {self.side.path}: {error.strerror}.")
         self.next_save = started + max(self.gap, (session.clock.elapsed - started) / SAVING)

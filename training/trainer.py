@@ -15,8 +15,8 @@ import torch
 
 from jumpflow.models import checkpoint
 from jumpflow.models.errors import InputError
+from jumpflow.models.fingerprints import all_fingerprints
 from jumpflow.models.model import Model
-from jumpflow.training.clock import Clock
 from jumpflow.training.corpus import Corpus, read_corpus
 from jumpflow.training.denoising import train_denoiser
 from jumpflow.training.fit import Session
@@ -24,6 +24,7 @@ from jumpflow.training.flow_choices import FlowChoices
 from jumpflow.training.flow_fitting import train_flow
 from jumpflow.training.precision import Speeds
 from jumpflow.training.progress import Progress
+from jumpflow.training.ranks import ALONE, Ranks, SharedClock
 from jumpflow.training.recipe import choose_recipe
 from jumpflow.training.report import assemble, with_sample_quality, with_validation
 from jumpflow.training.request import Request as Request
@@ -39,30 +40,37 @@ FEW_STEPS = 50
 ABANDONED = 600  # seconds after which a half-written checkpoint is no living process's
 
 
-def train(request: Request, device: torch.device) -> Model:
-    check_writable(request.out)
-    clock = Clock()
-    with Progress(clock, 60 * request.minutes) as progress:
-        keeper = Keeper(request, progress)
+def train(request: Request, device: torch.device, ranks: Ranks = ALONE) -> Model | None:
+    """Only the leading rank writes and returns the model."""
+    if ranks.leads:
+        check_writable(request.out)
+        remove_abandoned(request.out.parent)
+    clock = SharedClock(ranks)
+    with Progress(clock, 60 * request.minutes, quiet=not ranks.leads) as progress:
+        keeper = Keeper(request, progress, ranks)
         torch.manual_seed(request.seed)
         rng = np.random.default_rng(request.seed)
-        corpus = read_corpus(
+        whole = read_corpus(
             request.data, request.valid, request.max_length, rng, progress.say, request.reading
         )
-        saved = keeper.begin(corpus)
-        remove_abandoned(request.out.parent)
-        speeds = Speeds(saved.rates) if saved else Speeds.of(device)
+        saved = keeper.begin(whole)
+        speeds = Speeds(saved.rates) if saved else ranks.of_leader(Speeds.of(device)).times(ranks.count)
         rate = EFFICIENCY * speeds.typical
         operations = {name: rate * progress.seconds * share for name, share in request.shares.items()}
-        corpus = with_affordable_validation(corpus, max(operations.values()), request.flow, rng)
+        corpus = with_affordable_validation(whole, max(operations.values()), request.flow, rng)
+        where = f"{ranks.count} ranks of {device.type}" if ranks.count > 1 else device
         progress.say(
             f"Training on {len(corpus.train):,} sequences ({len(corpus.tokenizer):,} distinct tokens) "
-            f"and validating on {len(corpus.valid):,}, on {device}. Ctrl-C keeps the best so far."
+            f"and validating on {len(corpus.valid):,}, on {where}. Ctrl-C keeps the best so far."
         )
-        session = Session(corpus, device, rng, clock, progress, speeds, saved.fits if saved else {})
+        session = Session(corpus, device, rng, clock, progress, speeds, saved.fits if saved else {}, ranks)
         with catching_interrupt() as signalled:
             turns = train_networks(request, operations, session, keeper, signalled)
-            model = finish(turns, session, request.fingerprints)
+            if not ranks.leads:
+                return None
+            model = finish(turns, session)
+            if request.fingerprints:
+                model = replace(model, fingerprints=all_fingerprints([whole.train, whole.valid]))
             try:
                 checkpoint.save(model, request.out)
             except OSError as error:
@@ -81,7 +89,7 @@ def train_networks(
     }
     turns = Turns(tasks, request.shares, session.clock)
     keeper.end_replay(session, turns)
-    while turns.tasks and not signalled.is_set():
+    while turns.tasks and not session.ranks.any(signalled.is_set()):
         turns.take()
         session.progress.tick()
         if keeper.due and turns.tasks:
@@ -105,7 +113,7 @@ def warn_of_few_steps(turns: Turns, progress: Progress) -> None:
             )
 
 
-def finish(turns: Turns, session: Session, fingerprints: bool) -> Model:
+def finish(turns: Turns, session: Session) -> Model:
     corpus, courses = session.corpus, [fit.course for fit in session.fits.values()]
     seconds = sum(turns.spent.values())
     effort = {
@@ -115,8 +123,8 @@ def finish(turns: Turns, session: Session, fingerprints: bool) -> Model:
         "share_of_matmul_rate": sum(course.ideal_seconds for course in courses) / seconds,
     }
     flow, base_alone = turns.results.get("flow", (None, None))
-    model = assemble(corpus, turns.results.get("denoiser"), flow, effort, fingerprints)
-    for_sampling = SAMPLING * EFFICIENCY * session.speeds.rates[torch.float32] * seconds
+    model = assemble(corpus, turns.results.get("denoiser"), flow, effort)
+    for_sampling = SAMPLING * EFFICIENCY * session.speeds.rates[torch.float32] * seconds / session.ranks.count
     return with_validation(with_sample_quality(model, corpus, for_sampling), base_alone, corpus)
 
 

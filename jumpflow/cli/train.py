@@ -76,11 +76,12 @@ def train(
     gumbel: Annotated[bool, for_flow("Add noise to straight-through.", "--gumbel")] = False,
 ) -> None:
     """Train a denoiser and a flow, and write them as one checkpoint."""
-    from jumpflow.models.devices import choose_device, tune_process
+    from jumpflow.models.devices import tune_process
     from jumpflow.service.offline import with_service
     from jumpflow.training import trainer
     from jumpflow.training.denoising import DenoiserChoices
     from jumpflow.training.flow_choices import FlowChoices
+    from jumpflow.training.ranks import joining
 
     tune_process()
     of_denoiser = DenoiserChoices(source, schedule, loss)
@@ -88,7 +89,10 @@ def train(
     reading = Reading(format, encoding, column, label_column, not no_header, tokens, vocab_size, bins)
     given = data, out, valid, minutes, seed, only, max_length, denoiser_share, of_denoiser, of_flow
     request = trainer.Request(*given, reading=reading, resume=resume, fingerprints=fingerprints)
-    model = trainer.train(request, choose_device(device))
+    with joining(device) as (own_device, ranks):
+        model = trainer.train(request, own_device, ranks)
+    if model is None:
+        return
     count = max(1, min(8, 512 // model.max_length))
     few = SampleRequest(n=count, seed=seed, method="dfm" if model.denoiser else "flow")
     reply = with_service(out, device, lambda service: service.sample(few))
