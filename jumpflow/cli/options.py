@@ -7,11 +7,13 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from jumpflow.embedded import EMBEDDED
+from jumpflow.models.errors import InputError
 from jumpflow.training.reading import Format
 
-Checkpoint = Annotated[
-    Path, Argument(help=f"A .safetensors file, or an embedded model: {', '.join(EMBEDDED)}.")
-]
+LOCAL = f"A .safetensors file, or an embedded model: {', '.join(EMBEDDED)}."
+LOCAL_OR_SERVED = f"{LOCAL} With --url, a served model's name."
+
+Checkpoint = Annotated[Path, Argument(help=LOCAL)]
 Data = Annotated[
     Path,
     Argument(
@@ -19,6 +21,13 @@ Data = Annotated[
     ),
 ]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Url = Annotated[str | None, Option(help="Ask the server at this address.")]
+ApiKey = Annotated[str | None, Option(envvar="JUMPFLOW_API_KEY", help="The server's key.")]
+
+
+def check_place(url: str | None, device: str) -> None:
+    if url is not None and device != "auto":
+        raise InputError("bad_option", "--device does not apply with --url: the server has its own")
 
 
 def in_panel(panel: str, meaning: str, *flags: str, **limits: Any) -> Any:

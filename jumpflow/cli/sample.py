@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from jumpflow import output
-from jumpflow.cli.options import Device
+from jumpflow.cli.options import LOCAL_OR_SERVED, ApiKey, Device, Url, check_place
 from jumpflow.embedded import EMBEDDED
 from jumpflow.models.errors import InputError
 from jumpflow.schemas import ModelsReply, SampleReply, SampleRequest
@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from jumpflow.service.service import Service
 
 MASKED = "·"
-WHICH = (
-    f"A .safetensors file, or an embedded model: {', '.join(EMBEDDED)}. With --url, a served model's name."
-)
 
 
 def described(field: str, *flags: str) -> typer.models.OptionInfo:
@@ -27,7 +24,7 @@ def described(field: str, *flags: str) -> typer.models.OptionInfo:
 
 
 def sample(
-    checkpoint: Annotated[Path | None, Argument(help=f"{WHICH} Absent: the first.")] = None,
+    checkpoint: Annotated[Path | None, Argument(help=f"{LOCAL_OR_SERVED} Absent: the first.")] = None,
     n: Annotated[int, Option("-n", "--n", max=10**7, help="How many samples.")] = 1,
     steps: Annotated[int | None, described("steps")] = None,
     seed: Annotated[int | None, described("seed")] = None,
@@ -54,18 +51,17 @@ def sample(
     timeout: Annotated[float | None, Option(help="Seconds after which to give up.")] = None,
     model: Annotated[str | None, Option(help="An embedded or served model, in place of CHECKPOINT.")] = None,
     device: Device = "auto",
-    url: Annotated[str | None, Option(help="Ask the server at this address.")] = None,
-    api_key: Annotated[str | None, Option(envvar="JUMPFLOW_API_KEY", help="The server's key.")] = None,
+    url: Url = None,
+    api_key: ApiKey = None,
 ) -> None:
     """Print samples, one a line. With --loglik, a tab and the log-likelihood follow each."""
     flags = locals()  # each field of a request is a parameter
     request = SampleRequest(
         **{name: flags[name] for name in SampleRequest.model_fields if flags[name] is not None}
     )
+    check_place(url, device)
     if url is None:
         reply = from_checkpoint(request, checkpoint or Path(next(iter(EMBEDDED))), device)
-    elif device != "auto":
-        raise InputError("invalid_request", "--device does not apply with --url: the server has its own")
     else:
         reply = from_server(request, str(checkpoint) if checkpoint else None, url, api_key)
     if seed is None:

@@ -10,8 +10,20 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from jumpflow import output
-from jumpflow.cli.options import Column, Data, DataFormat, Device, Encoding, LabelColumn, NoHeader, for_data
-from jumpflow.embedded import EMBEDDED
+from jumpflow.cli.options import (
+    LOCAL_OR_SERVED,
+    ApiKey,
+    Column,
+    Data,
+    DataFormat,
+    Device,
+    Encoding,
+    LabelColumn,
+    NoHeader,
+    Url,
+    check_place,
+    for_data,
+)
 from jumpflow.models.errors import InputError
 from jumpflow.schemas import LoglikReply, LoglikRequest
 from jumpflow.training.reading import Reading
@@ -20,11 +32,9 @@ if TYPE_CHECKING:
     from jumpflow.cli.scoresheet import Scoresheet
     from jumpflow.service.service import Service
 
-WHICH = f"A .safetensors file, or an embedded model: {', '.join(EMBEDDED)}. With --url, a served model."
-
 
 def score(
-    checkpoint: Annotated[Path, Argument(help=WHICH)],
+    checkpoint: Annotated[Path, Argument(help=LOCAL_OR_SERVED)],
     data: Data,
     label: Annotated[str | None, Option(help="Score every sequence under this label.")] = None,
     each_label: Annotated[
@@ -36,8 +46,8 @@ def score(
     draws: Annotated[int | None, Option(max=10**4, help="For elbo. Absent: 64.")] = None,
     seed: Annotated[int | None, Option(help="For elbo. Absent: chosen and reported.")] = None,
     device: Device = "auto",
-    url: Annotated[str | None, Option(help="Ask the server at this address.")] = None,
-    api_key: Annotated[str | None, Option(envvar="JUMPFLOW_API_KEY", help="The server's key.")] = None,
+    url: Url = None,
+    api_key: ApiKey = None,
     format: DataFormat = None,
     encoding: Encoding = "utf-8",
     column: Column = None,
@@ -54,8 +64,7 @@ def score(
 
     if label is not None and label_column is not None:
         raise InputError("bad_option", "give --label or --label-column, not both")
-    if url is not None and device != "auto":
-        raise InputError("bad_option", "--device does not apply with --url: the server has its own")
+    check_place(url, device)
     if method == "elbo" and seed is None:
         output.say(f"Seed {(seed := secrets.randbits(32))}")
     given = {"label": label, "method": method, "draws": draws, "seed": seed}
