@@ -39,9 +39,10 @@ def summary(report: Mapping[str, Any], steps: int) -> str:
     if "samples" in report:
         shares = f"{report['uniqueness']:.0%} are distinct, and {report['novelty']:.0%} of those are new"
         lines.append(f"Of {report['samples']:,} samples, {shares}.")
-    lines.append(
-        f"{'Interrupted after' if report['interrupted'] else 'Trained for'} {report['seconds']:.0f} s at "
-        f"{report['tokens_per_second']:,.0f} tokens a second, "
-        f"{report['share_of_matmul_rate']:.0%} of this machine's matrix-multiply rate."
-    )
+    if "seconds" in report:
+        lines.append(
+            f"{'Interrupted after' if report['interrupted'] else 'Trained for'} {report['seconds']:.0f} s at "
+            f"{report['tokens_per_second']:,.0f} tokens a second, "
+            f"{report['share_of_matmul_rate']:.0%} of this machine's matrix-multiply rate."
+        )
     return "\n".join(lines)

@@ -5,6 +5,7 @@ from typing import Literal, Protocol
 import torch
 from torch import Tensor, nn
 
+from jumpflow.models.encoder import Encoder, EncoderSize
 from jumpflow.models.layout import Layout, Wanted, upload
 from jumpflow.models.schedules import LINEAR, Schedule
 from jumpflow.models.sequences import Floats, Ints
@@ -33,11 +34,11 @@ def as_given(tokens: Ints, source: Source, vocab: int) -> Ints:
 
 
 class Denoiser(nn.Module):
-    """A bidirectional transformer. The mask is the token `vocab`, which the head cannot predict."""
+    """A bidirectional transformer, ours or pretrained. The mask is the token `vocab`, which is never predicted."""
 
     def __init__(
         self,
-        size: Size,
+        size: Size | EncoderSize,
         vocab: int,
         max_length: int,
         source: Source,
@@ -47,6 +48,10 @@ class Denoiser(nn.Module):
     ) -> None:
         super().__init__()
         self.source, self.vocab, self.schedule = source, vocab, schedule
+        self.transformer: Transformer | Encoder
+        if isinstance(size, EncoderSize):
+            self.transformer = Encoder(size, vocab, max_length, dropout, labels)
+            return
         inputs = vocab + 1 if source == "mask" else 2 * vocab + 1
         self.transformer = Transformer(size, vocab, max_length, dropout, inputs=inputs, labels=labels)
         if source == "uniform":  # under the mask source the true denoiser does not depend on t

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
 from jumpflow.models.sequences import Ints, positions_of, rows_of, starts_of
 
@@ -87,6 +88,32 @@ class Layout:
         remaining = lengths[row] - 1 - position
         visible = (remaining >= 0).view(-1, 1, 1, width)
         return cls(Grid(len(lengths), width), row, position, remaining.clamp(min=0), visible, labels)
+
+    def framed(self) -> Self:
+        """With a token before each row and one after it, made on the device from the shapes alone.
+
+        In the flat list they follow all the others, which keep their indices. Attention knows no order,
+        so in the grid they are two more columns.
+        """
+        rows, width, device = self.grid.rows, self.grid.width, self.row.device
+        items, extra = torch.arange(len(self.row), device=device), torch.arange(2 * rows, device=device)
+        cells = items if self.grid.cell_of_item is None else self.grid.cell_of_item
+        row, last = extra // 2, extra % 2
+        grid = Grid(
+            rows,
+            width + 2,
+            torch.cat([self.grid.spread(items), len(items) + extra.view(rows, 2)], 1).flatten(),
+            torch.cat([cells + 2 * self.row, row * (width + 2) + width + last]),
+        )
+        span = (self.grid.spread(self.remaining)[:, 0] + 2)[row]  # from the first of the two to the last
+        return type(self)(
+            grid,
+            torch.cat([self.row, row]),
+            torch.cat([self.position + 1, span * last]),
+            torch.cat([self.remaining + 1, span * (1 - last)]),
+            None if self.visible is None else F.pad(self.visible, (0, 2), value=True),
+            self.label,
+        )
 
 
 @dataclass(frozen=True)

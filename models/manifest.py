@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 from jumpflow.models.denoiser import Denoiser, Source
+from jumpflow.models.encoder import EncoderSize
 from jumpflow.models.flow import Flow
 from jumpflow.models.layers import LAYERS, Layer, LayerKind
 from jumpflow.models.ngrams import Ngrams
@@ -33,14 +34,27 @@ class Part(BaseModel):
 
 
 class DenoiserSpec(Part):
-    architecture: Literal["transformer"] = "transformer"
-    size: Size
+    architecture: Literal["transformer", "encoder"] = "transformer"
+    size: Size | EncoderSize
     source: Source
     schedule: ScheduleName = "linear"
 
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        encoder = self.architecture == "encoder"
+        if encoder != isinstance(self.size, EncoderSize) or (encoder and self.source != "mask"):
+            raise ValueError("its size or its source is not of its architecture")
+        return self
+
     @classmethod
     def of(cls, denoiser: Denoiser) -> Self:
-        return cls(size=denoiser.transformer.size, source=denoiser.source, schedule=denoiser.schedule.name)
+        size = denoiser.transformer.size
+        return cls(
+            architecture="encoder" if isinstance(size, EncoderSize) else "transformer",
+            size=size,
+            source=denoiser.source,
+            schedule=denoiser.schedule.name,
+        )
 
     def build(self, shape: Shape) -> Denoiser:
         vocab, max_length, labels = shape
@@ -126,5 +140,4 @@ class Manifest(Part):
         if self.flow:
             specs = self.flow.base, *(layer.conditioner for layer in self.flow.layers)
             networks += [(spec.size, spec.ngrams) for spec in specs]
-        rows = 2 * (self.shape.vocab + self.shape.max_length) + self.shape.labels
-        return sum(size.weights + rows * size.width + ngrams for size, ngrams in networks)
+        return sum(size.least_weights(*self.shape) + ngrams for size, ngrams in networks)

@@ -11,7 +11,7 @@ from torch import Tensor
 from jumpflow.models.plan import NEVER, Plan
 from jumpflow.models.randomness import Keys
 from jumpflow.models.sequences import Ints, Sequences, cut_by_length, join_labels, rows_of, starts_of
-from jumpflow.models.steering import given_tokens, without_excluded
+from jumpflow.models.steering import Barred, given_tokens, without_barred, without_excluded
 from jumpflow.models.tokenizer import BLANK
 
 
@@ -25,6 +25,7 @@ class Options(NamedTuple):
     prefix: Sequence[int] = ()  # a template is a prefix with blanks, and as long as its rows
     suffix: Sequence[int] = ()
     excluded: Ints | None = None
+    barred: Barred | None = None
 
     @property
     def copies(self) -> int:
@@ -133,11 +134,17 @@ class Crowd:
         return np.concatenate([run.given for run in self.runs])
 
     def restrict(self, logits: Tensor, places: Ints) -> Tensor:
-        """Take from the logits at these places the tokens that their requests exclude."""
+        """Take from the logits at these places the tokens that their requests exclude or bar."""
         excluded = [run.options.excluded for run in self.runs]
-        if all(each is None for each in excluded):
-            return logits
-        return without_excluded(logits, excluded, rows_of(self.sizes)[places])
+        if any(each is not None for each in excluded):
+            logits = without_excluded(logits, excluded, rows_of(self.sizes)[places])
+        if any(run.options.barred for run in self.runs):
+            logits = without_barred(logits, [run.options.barred for run in self.runs], *self._whose(places))
+        return logits
+
+    def _whose(self, places: Ints) -> tuple[Ints, Ints]:
+        """Each place's run, and its position in its row."""
+        return rows_of(self.sizes)[places], places - self.starts[self.row_of_token[places]]
 
     @property
     def keys(self) -> Keys:

@@ -12,10 +12,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from jumpflow.models.denoiser import Denoiser
+from jumpflow.models.encoder import Encoder
+from jumpflow.models.encoder_graph import write_encoder_graph
+from jumpflow.models.errors import InputError
 from jumpflow.models.layout import Grid, Layout, Wanted
 from jumpflow.models.onnx_graph import write_graph
 from jumpflow.models.onnx_writer import Graph, Int8Graph
 from jumpflow.models.transformer import Transformer
+
+LARGEST_GRAPH = 2 * 10**9  # bytes, which is a little under what protobuf can hold
 
 
 def session(graph: bytes, threads: int) -> Any:
@@ -32,6 +37,12 @@ def grid_inputs(name: str, grid: Grid) -> dict[str, NDArray[Any]]:
         in_order if each is None else each.numpy() for each in (grid.item_of_cell, grid.cell_of_item)
     )
     return {f"{name}_spread": spread.reshape(grid.rows, grid.width), f"{name}_collect": collect}
+
+
+def bias_inputs(visible: NDArray[np.bool_], every: Grid, picked: Grid) -> dict[str, NDArray[Any]]:
+    bias = np.where(visible, np.float32(0), np.float32(-np.inf))
+    queries = {"every_bias": every.width, "picked_bias": picked.width}
+    return {name: bias.repeat(count, 2) if bias.shape[2] == 1 else bias for name, count in queries.items()}
 
 
 class Runtime:
@@ -65,10 +76,22 @@ class Runtime:
             inputs["places"], inputs["remaining"] = position[: grid.width], remaining[: grid.width]
             return torch.from_numpy(self.full.run(None, inputs)[0])
         inputs |= {"tokens": tokens.numpy(), "row": layout.row.numpy(), "remaining": remaining}
-        bias = np.where(visible.numpy(), np.float32(0), np.float32(-np.inf))
-        for name, queries in ("every_bias", grid.width), ("picked_bias", picked.width):
-            inputs[name] = bias.repeat(queries, 2) if bias.shape[2] == 1 else bias
-        return torch.from_numpy(self.ragged.run(None, inputs | grid_inputs("every", grid))[0])
+        inputs |= bias_inputs(visible.numpy(), grid, picked) | grid_inputs("every", grid)
+        return torch.from_numpy(self.ragged.run(None, inputs)[0])
+
+
+class EncoderRuntime:
+    """Stands in for all of `Encoder.forward` that follows the embedding."""
+
+    def __init__(self, network: Encoder, threads: int, int8: bool) -> None:
+        self.session = session(write_encoder_graph(Int8Graph() if int8 else Graph(), network), threads)
+
+    def __call__(self, x: Tensor, layout: Layout, wanted: Wanted) -> Tensor:
+        grid = layout.grid
+        visible = np.ones((1, 1, 1, grid.width), bool) if layout.visible is None else layout.visible.numpy()
+        inputs = {"x": x.numpy(), "position": layout.position.numpy(), "wanted": wanted.index.numpy()}
+        inputs |= grid_inputs("every", grid) | grid_inputs("picked", wanted.grid)
+        return torch.from_numpy(self.session.run(None, inputs | bias_inputs(visible, grid, wanted.grid))[0])
 
 
 def accelerate(module: nn.Module, threads: int, int8: bool = False) -> None:
@@ -76,3 +99,8 @@ def accelerate(module: nn.Module, threads: int, int8: bool = False) -> None:
     for network in module.modules():
         if isinstance(network, Transformer):
             network.runtime = Runtime(network, threads, isinstance(module, Denoiser), int8)
+        elif isinstance(network, Encoder):
+            if network.cost * (1 if int8 else 4) <= LARGEST_GRAPH:  # or else torch serves it
+                network.runtime = EncoderRuntime(network, threads, int8)
+            elif int8:
+                raise InputError("bad_option", "--precision int8 takes at most two billion weights")

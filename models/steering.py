@@ -1,6 +1,6 @@
 """What a request can do to the denoiser's logits and to the noise that it starts from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -8,8 +8,10 @@ from torch import Tensor
 
 from jumpflow.models.denoiser import Denoise
 from jumpflow.models.layout import upload
-from jumpflow.models.sequences import NO_LABEL, Floats, Ints, rows_of, starts_of
+from jumpflow.models.sequences import NO_LABEL, Bools, Floats, Ints, rows_of, starts_of
 from jumpflow.models.tokenizer import BLANK
+
+Barred = Mapping[int, Bools]  # by the position of a blank, the tokens that cannot fill it
 
 
 def given_tokens(lengths: Ints, prefix: Sequence[int], suffix: Sequence[int]) -> Ints:
@@ -49,10 +51,19 @@ def guided(
     return conditional.index_copy(0, index, unconditional.lerp(conditional[index], weight))
 
 
-def without_excluded(logits: Tensor, excluded: Sequence[Ints | None], groups: Ints) -> Tensor:
+def without_excluded(logits: Tensor, excluded: Sequence[Ints | Bools | None], groups: Ints) -> Tensor:
     """`groups` says which list of excluded tokens applies to each row of the logits."""
     banned = np.zeros((len(excluded), logits.shape[1]), bool)
     for row, tokens in zip(banned, excluded, strict=True):
         if tokens is not None:
             row[tokens] = True
     return logits.masked_fill(upload(banned, logits.device)[upload(groups, logits.device)], -torch.inf)
+
+
+def without_barred(logits: Tensor, barred: Sequence[Barred | None], groups: Ints, positions: Ints) -> Tensor:
+    """As `without_excluded`, for each row of the logits by its position too."""
+    pairs = zip(groups.tolist(), positions.tolist(), strict=True)
+    own = [(barred[group] or {}).get(position) for group, position in pairs]
+    distinct = {id(tokens): tokens for tokens in own}  # a tokenizer has only a few
+    order = list(distinct)
+    return without_excluded(logits, [*distinct.values()], np.array([order.index(id(each)) for each in own]))

@@ -10,10 +10,10 @@ import numpy as np
 
 from jumpflow.models.bpe import Merges, cutter
 from jumpflow.models.errors import InputError
-from jumpflow.models.sequences import Sequences
+from jumpflow.models.sequences import Bools, Sequences
 from jumpflow.models.smiles import TOKEN, Style, has_rdkit, parse, rewrite, rewrite_fragment
 
-Kind = Literal["char", "word", "smiles", "bpe"]
+Kind = Literal["char", "word", "smiles", "bpe", "subword"]
 
 BLANK = -1  # in a template
 MOST_TOKENS = 30_000  # in a vocabulary that is trained here: every place holds a logit for each
@@ -92,10 +92,16 @@ class Tokenizer:
     def encode_part(self, text: str, at_start: bool) -> list[int]:
         """The tokens of a piece of a sequence, such as a prefix, just as it is written.
 
-        No kind of token here is spelled differently `at_start`.
+        Only `Subwords` are spelled differently `at_start`.
         """
         text = normalize(text)
         return self._look_up(self.cut(rewrite_fragment(text, self.smiles) if self.smiles else text))
+
+    def encode_prefix(self, text: str) -> list[int]:
+        return self.encode_part(text, at_start=True)
+
+    def encode_suffix(self, text: str) -> list[int]:
+        return self.encode_part(text, at_start=False)
 
     def encode_template(self, template: str, blank: str) -> list[int]:
         *parts, last = template.split(blank)
@@ -105,6 +111,11 @@ class Tokenizer:
         for part in parts:
             tokens += [*self.encode_part(part, at_start=not tokens), BLANK]
         return tokens + self.encode_part(last, at_start=not tokens)
+
+    @cached_property
+    def barred(self) -> dict[int, Bools]:
+        """For each kind of blank besides BLANK that a prefix or template may hold, what cannot fill it."""
+        return {}
 
     def ids_of(self, token: str) -> list[int]:
         """All that a user means by excluding this token. With BPE that includes it after a space."""
@@ -123,6 +134,14 @@ class Tokenizer:
         if not has_rdkit():
             raise InputError("invalid_request", "valid_only: needs RDKit; install jumpflow[chem]")
         return parse(text) is not None
+
+    @cached_property
+    def _names(self) -> list[str | None]:
+        return [*self.vocabulary, None]
+
+    def spell(self, row: Sequence[int]) -> list[str | None]:
+        """An unfinished row's tokens as text, and None for each mask."""
+        return [self._names[token] for token in row]
 
     def split(self, sequences: Sequences) -> list[list[str]]:
         """Each row's tokens, as text."""

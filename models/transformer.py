@@ -1,15 +1,15 @@
 """The transformer inside every network: pre-norm, rotary positions, squared ReLU, no biases."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from jumpflow.models.layout import Grid, Layout, Wanted
+from jumpflow.models.network import Network
 from jumpflow.models.operations import attend, dropout, norm, rotate, rotations, squared_relu
 
 
@@ -27,6 +27,10 @@ class Size:
     def weights(self) -> int:
         """The weights of the blocks, each of which costs one multiplication for each token."""
         return 12 * self.depth * self.width**2
+
+    def least_weights(self, vocab: int, max_length: int, labels: int) -> int:
+        """Of a whole network."""
+        return self.weights + (2 * (vocab + max_length) + labels) * self.width
 
 
 class Block(nn.Module):
@@ -80,7 +84,7 @@ class Block(nn.Module):
         return torch.addmm(x, update, weight)
 
 
-class Transformer(nn.Module):
+class Transformer(Network):
     """Tokens to logits. By default there is one more input than `vocab`: the mask, or the start token."""
 
     def __init__(
@@ -93,33 +97,21 @@ class Transformer(nn.Module):
         inputs: int | None = None,
         labels: int = 0,
     ) -> None:
-        super().__init__()
-        outputs = outputs or vocab
-        self.size, self.vocab, self.max_length, self.dropout = size, vocab, max_length, dropout
+        super().__init__(vocab, max_length, dropout)
+        self.size, outputs = size, outputs or vocab
         self.embedding = nn.Parameter(torch.randn(inputs or vocab + 1, size.width))
         self.from_start = nn.Parameter(0.2 * torch.randn(max_length, size.width))
         self.from_end = nn.Parameter(0.2 * torch.randn(max_length, size.width))
         self.blocks = nn.ModuleList(Block(size, dropout) for _ in range(size.depth))
         self.head = nn.Parameter(torch.randn(outputs, size.width) / math.sqrt(2 * size.width))
         self.head_bias = nn.Parameter(torch.zeros(outputs))
-        # Its last row stands for no label.
         self.of_label = nn.Parameter(0.5 * torch.randn(labels + 1, size.width)) if labels else None
         self.turns = nn.Buffer(rotations(max_length, size.width // size.heads // 2), persistent=False)
-        self.runtime: Callable[..., Tensor] | None = None  # a faster `forward`, for weights that are final
 
     @property
     def cost(self) -> int:
         """Multiplications for each token of a pass."""
         return self.size.weights + self.head.numel()
-
-    def narrow(self, dtype: torch.dtype) -> None:
-        """Compute in a narrower type. The rotations stay in float32, which long sequences need."""
-        turns = self.turns
-        self.to(dtype).turns = turns
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy does without the runtime, which holds the original's weights."""
-        return {**self.__dict__, "runtime": None}
 
     def forward(
         self,
@@ -148,12 +140,6 @@ class Transformer(nn.Module):
         for block in body:
             x = block(x, layout, turns, bias)
         return F.linear(norm(last(x, layout, turns, bias, wanted)), self.head, self.head_bias)
-
-    def _with_labels(self, context: Tensor | None, labels: Tensor | None, rows: int) -> Tensor | None:
-        if self.of_label is None:
-            return context
-        embedded = self.of_label[-1].repeat(rows, 1) if labels is None else self.of_label[labels]
-        return embedded if context is None else context + embedded
 
     def new_cache(self, tokens: int) -> Tensor:
         """Room for each block's keys and values: (depth, tokens, 2, heads, head size)."""

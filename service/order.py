@@ -9,6 +9,8 @@ from jumpflow.models.errors import InputError
 from jumpflow.models.model import Model
 from jumpflow.models.runs import Options
 from jumpflow.models.sequences import Ints
+from jumpflow.models.steering import Barred
+from jumpflow.models.tokenizer import BLANK
 from jumpflow.schemas import SampleRequest
 from jumpflow.service.checks import check_limit, given_or_random, refuse, refuse_unused
 from jumpflow.service.settings import Limits
@@ -32,6 +34,7 @@ def resolve(model: Model, request: SampleRequest, limits: Limits) -> Order:
     if request.method == "dfm":
         check_limit("steps", steps, limits.max_steps)
     prefix, suffix = given_tokens(model, request)
+    excluded = excluded_tokens(model, request.exclude)
     options = Options(
         steps,
         request.temperature,
@@ -39,9 +42,10 @@ def resolve(model: Model, request: SampleRequest, limits: Limits) -> Order:
         request.corrector,
         request.order == "confidence",
         request.guidance or 1.0,
-        prefix,
+        [max(token, BLANK) for token in prefix],
         suffix,
-        excluded_tokens(model, request.exclude),
+        excluded,
+        barred_tokens(model, prefix, excluded),
     )
     length = request.length if request.template is None else len(prefix)
     return Order(
@@ -106,8 +110,8 @@ def given_tokens(model: Model, request: SampleRequest) -> tuple[list[int], list[
             raise InputError("empty", "template: must not be empty")
         check_limit("template (its tokens)", len(tokens), model.max_length)
         return tokens, []
-    prefix = tokens_of("prefix", request.prefix, longest, lambda text: tokenizer.encode_part(text, True))
-    suffix = tokens_of("suffix", request.suffix, longest, lambda text: tokenizer.encode_part(text, False))
+    prefix = tokens_of("prefix", request.prefix, longest, tokenizer.encode_prefix)
+    suffix = tokens_of("suffix", request.suffix, longest, tokenizer.encode_suffix)
     check_limit(
         "prefix and suffix (their tokens)", len(prefix) + len(suffix), request.length or model.max_length
     )
@@ -123,3 +127,10 @@ def excluded_tokens(model: Model, names: Sequence[str]) -> Ints | None:
     if len(tokens) == len(model.tokenizer):
         raise InputError("invalid_request", "exclude: leaves no token to draw")
     return np.array(list(tokens), np.int64)
+
+
+def barred_tokens(model: Model, prefix: Sequence[int], excluded: Ints | None) -> Barred:
+    kinds = {kind: model.tokenizer.barred[kind] for kind in set(prefix) if kind < BLANK}
+    if any(np.delete(tokens, [] if excluded is None else excluded).all() for tokens in kinds.values()):
+        raise InputError("invalid_request", "exclude and the spaces around a blank leave no token to fill it")
+    return {position: kinds[kind] for position, kind in enumerate(prefix) if kind in kinds}

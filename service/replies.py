@@ -23,12 +23,9 @@ def samples(model: Model, drawn: Sequences, terms: Floats | None) -> list[Sample
 
 
 def drafts(model: Model, run: Run, read: Callable[[], Ints]) -> Step:
-    names = [*model.tokenizer.vocabulary, None]
     rows = zip(run.rows.tolist(), np.split(read(), starts_of(run.lengths)[1:]), strict=True)
     return {
-        "drafts": [
-            {"index": index, "tokens": [names[token] for token in row.tolist()]} for index, row in rows
-        ]
+        "drafts": [{"index": index, "tokens": model.tokenizer.spell(row.tolist())} for index, row in rows]
     }
 
 

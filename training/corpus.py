@@ -11,8 +11,11 @@ from typing import Any
 import numpy as np
 
 from jumpflow.models import bpe, smiles
+from jumpflow.models.encoder import FRAME, EncoderSize
 from jumpflow.models.errors import InputError
+from jumpflow.models.model import Model
 from jumpflow.models.sequences import Floats, Ints, Sequences
+from jumpflow.models.subwords import Subwords
 from jumpflow.models.tokenizer import MOST_TOKENS, Tokenizer
 from jumpflow.training.labels import bin_names, choose_edges, lookalikes
 from jumpflow.training.reading import Reading
@@ -21,6 +24,7 @@ from jumpflow.training.texts import Texts, leave_out, read_texts
 
 LONGEST = 4096  # attention's time and memory grow with the square of the length
 BPE_VOCAB_SIZE = 1000
+FOREIGN = "text that the pretrained tokenizer cannot write"
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,17 @@ def read_corpus(
     rng: np.random.Generator,
     say: Callable[[str], None],
     reading: Reading | None = None,
+    origin: Model | None = None,
 ) -> Corpus:
-    reading = reading or Reading()
+    """The vocabulary takes in the origin's."""
+    reading, longest = reading or Reading(), longest_for(origin)
+    if (max_length or 0) > longest:
+        raise InputError("bad_option", f"--max-length: the model of --from takes at most {longest} tokens")
     texts = read_texts(data, reading, say)
-    tokenizer = begin_tokenizer(texts, reading)
+    tokenizer = inherit_tokenizer(texts, origin.tokenizer) if origin else begin_tokenizer(texts, reading)
     ids: dict[str, int] = defaultdict(lambda: len(ids), zip(tokenizer.vocabulary, count()))
-    train, values = encode(texts, tokenizer, ids, max_length, say)
-    max_length = max_length or min(math.ceil(1.25 * train.lengths.max()), LONGEST)
+    train, values = encode(texts, tokenizer, ids, max_length, longest, say)
+    max_length = max_length or min(math.ceil(1.25 * train.lengths.max()), longest)
     labels: tuple[str, ...] = ()
     if values is not None:
         labels, indices = number_labels(values, texts.names, reading.bins)
@@ -58,7 +66,8 @@ def read_corpus(
     hashes = hashes_of(train)
     repetitive = repeats_dominate(hashes)
     if valid:
-        held, values = encode(read_texts(valid, reading, say, labels), tokenizer, ids, max_length, say)
+        texts = read_texts(valid, reading, say, labels)
+        held, values = encode(texts, tokenizer, ids, max_length, longest, say)
         held = replace(held, labels=None if values is None else values.astype(np.int64))
     else:
         # Distinct sequences are held out, so that validation rewards no memory. Where repeats dominate,
@@ -73,17 +82,33 @@ def read_corpus(
     return Corpus(replace(tokenizer, vocabulary=vocabulary), max_length, train, held, repetitive, labels)
 
 
+def longest_for(origin: Model | None) -> int:
+    size = origin.denoiser.transformer.size if origin and origin.denoiser else None
+    return min(LONGEST, size.positions - FRAME) if isinstance(size, EncoderSize) else LONGEST
+
+
+def inherit_tokenizer(texts: Texts, tokenizer: Tokenizer) -> Tokenizer:
+    """Molecules are learnt as this file writes them, which may not be as the origin's did."""
+    return replace(tokenizer, smiles=style_of(texts)) if tokenizer.smiles else tokenizer
+
+
+def style_of(texts: Texts) -> smiles.Style:
+    return smiles.style_of(texts.spread(20_000))
+
+
 def begin_tokenizer(texts: Texts, reading: Reading) -> Tokenizer:
     """One that can cut the texts. Its vocabulary is completed as they are encoded."""
     if reading.tokens == "bpe":
         merges = bpe.learn_merges(texts.spread(5_000_000), reading.vocab_size or BPE_VOCAB_SIZE)
         return Tokenizer(tuple(bpe.pieces_of(merges)), "bpe", merges=merges)
-    molecules = reading.tokens == "smiles" or (reading.tokens == "char" and texts.format == "smiles")
-    return Tokenizer((), reading.tokens, smiles.style_of(texts.spread(20_000)) if molecules else None)
+    kind = reading.tokens or "char"
+    molecules = kind == "smiles" or (kind == "char" and texts.format == "smiles")
+    return Tokenizer((), kind, style_of(texts) if molecules else None)
 
 
 def token_type(vocab: int) -> type[np.integer[Any]]:
-    return np.uint8 if vocab <= 128 else np.int16  # with room above, for the ids that networks add
+    """With room above, for the ids that networks add."""
+    return np.uint8 if vocab <= 128 else np.int16 if vocab <= MOST_TOKENS else np.int32
 
 
 def encode(
@@ -91,29 +116,34 @@ def encode(
     tokenizer: Tokenizer,
     ids: dict[str, int],
     max_length: int | None,
+    longest: int,
     say: Callable[[str], None],
 ) -> tuple[Sequences, Floats | None]:
-    """The rows that are short enough, and their `values`. Tokens are numbered in `ids` as they are met."""
-    tokens, lengths = [], []
+    """The rows that can be used, and their `values`. Tokens are numbered in `ids` as they are met."""
+    tokens, lengths, most = [], [], max(MOST_TOKENS, len(tokenizer))
+    cut = tokenizer.cut_if_known if isinstance(tokenizer, Subwords) else tokenizer.cut
     for chunk in texts.chunks:
-        rows = list(map(tokenizer.cut, chunk.decode().split("\n")))
+        rows = list(map(cut, chunk.decode().split("\n")))
         lengths.append(sizes := np.fromiter(map(len, rows), np.int64))
-        if max_length is None and sizes.max() > LONGEST:
-            message = f"{texts.name} has a sequence of {sizes.max():,} tokens and the most is {LONGEST:,}"
+        if max_length is None and sizes.max() > longest:
+            message = f"{texts.name} has a sequence of {sizes.max():,} tokens and the most is {longest:,}"
             raise InputError("too_long", f"{message}; give --max-length to leave long ones out")
-        short = compress(rows, (sizes <= (max_length or LONGEST)).tolist())
+        short = compress(rows, (sizes <= (max_length or longest)).tolist())
         numbers = (
             number_characters(map(str, short), ids) if tokenizer.kind == "char" else number_tokens(short, ids)
         )
-        if len(ids) > MOST_TOKENS:
-            message = f"{texts.name} has more than {MOST_TOKENS:,} distinct tokens, which is the most"
+        if len(ids) > most:
+            message = f"{texts.name} has more than {most:,} distinct tokens, which is the most"
             raise InputError("bad_file", f"{message}; give --tokens bpe, which cuts rare words into pieces")
         tokens.append(numbers.astype(token_type(len(ids))))
     sizes = np.concatenate(lengths)
-    kept = sizes <= (max_length or LONGEST)
-    if not kept.any():
+    foreign, long = sizes == 0, sizes > (max_length or longest)
+    if foreign.all():
+        raise InputError("unknown_token", f"every row of {texts.name} has {FOREIGN}")
+    if not (kept := ~(foreign | long)).any():
         raise InputError("too_long", f"every row of {texts.name} is longer than --max-length {max_length}")
-    leave_out(int((~kept).sum()), texts.rows, texts.name, f"longer than {max_length} tokens", say)
+    leave_out(int(foreign.sum()), texts.rows, texts.name, FOREIGN, say)
+    leave_out(int(long.sum()), texts.rows, texts.name, f"longer than {max_length} tokens", say)
     values = None if texts.values is None else texts.values[kept]
     return Sequences(np.concatenate(tokens), sizes[kept]), values
 

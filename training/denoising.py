@@ -11,7 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from jumpflow.models.denoiser import Denoiser, Source, as_given
+from jumpflow.models.encoder import EncoderSize
 from jumpflow.models.layout import upload
+from jumpflow.models.model import Model
 from jumpflow.models.schedules import LINEAR, SCHEDULES, Schedule, ScheduleName
 from jumpflow.models.sequences import (
     NO_LABEL,
@@ -23,7 +25,10 @@ from jumpflow.models.sequences import (
     ranks_of,
     rows_of,
 )
+from jumpflow.models.transformer import Size
+from jumpflow.training.corpus import Corpus
 from jumpflow.training.fit import Session, fit
+from jumpflow.training.inheriting import inherit
 from jumpflow.training.recipe import choose_recipe
 
 LossName = Literal["cross-entropy", "generalized-kl"]
@@ -36,7 +41,7 @@ WITH_GIVEN = 0.2  # the share that have some tokens held clean under the uniform
 
 @dataclass(frozen=True)
 class DenoiserChoices:
-    source: Source = "mask"
+    source: Source | None = None  # None: the mask, or the origin's
     schedule: ScheduleName = "linear"
     loss: LossName = "cross-entropy"
 
@@ -104,16 +109,25 @@ def denoising_loss(
     return generalized_kl(logits, clean, upload(noisy[wanted], device), weights).sum(), len(wanted)
 
 
+def new_denoiser(
+    choices: DenoiserChoices, size: Size | EncoderSize, dropout: float, corpus: Corpus, origin: Model | None
+) -> Denoiser:
+    source = origin.need_denoiser().source if origin else choices.source or "mask"
+    shape = size, len(corpus.tokenizer), corpus.max_length
+    denoiser = Denoiser(*shape, source, dropout, SCHEDULES[choices.schedule], len(corpus.labels))
+    if origin:
+        inherit(denoiser, origin.need_denoiser(), corpus, origin)
+    return denoiser
+
+
 def train_denoiser(
     choices: DenoiserChoices, operations: float, deadline: float, session: Session
 ) -> Generator[None, None, Denoiser]:
-    corpus = session.corpus
-    recipe = choose_recipe(corpus, operations, EPOCHS)
+    corpus, origin = session.corpus, session.origin
+    parent = origin.need_denoiser().transformer if origin else None
+    recipe = choose_recipe(corpus, operations, EPOCHS, parent)
     session.progress.say(f"Denoiser: {recipe}")
-    shape = recipe.size, len(corpus.tokenizer), corpus.max_length
-    denoiser = Denoiser(
-        *shape, choices.source, recipe.dropout, SCHEDULES[choices.schedule], len(corpus.labels)
-    )
+    denoiser = new_denoiser(choices, recipe.size, recipe.dropout, corpus, origin)
     loss = partial(denoising_loss, denoiser.to(session.device), name=choices.loss)
     yield from fit("denoiser", denoiser, loss, denoiser.transformer.cost, recipe, deadline, session)
     return denoiser

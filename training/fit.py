@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from jumpflow.models.model import Model
 from jumpflow.models.sequences import Ints, Sequences, cut_by_length
 from jumpflow.training.clock import Clock
 from jumpflow.training.corpus import Corpus
@@ -38,6 +39,7 @@ class Session:
     speeds: Speeds
     fits: dict[str, Fit] = field(default_factory=dict)  # by name
     ranks: Ranks = ALONE
+    origin: Model | None = None  # whose weights to start from
     interrupted: Event = field(default_factory=Event)
 
 

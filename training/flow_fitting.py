@@ -15,10 +15,12 @@ from jumpflow.models.layers import LAYERS, Layer
 from jumpflow.models.layout import Layout, upload
 from jumpflow.models.sequences import Sequences
 from jumpflow.models.stages import Order, StageNetwork
+from jumpflow.models.transformer import Size
 from jumpflow.training.counting import count_ngrams
 from jumpflow.training.fit import Session, batches, fit
 from jumpflow.training.flow_choices import TEMPERATURE, FlowChoices
 from jumpflow.training.gradients import Loss
+from jumpflow.training.inheriting import inherit
 from jumpflow.training.recipe import Recipe, choose_recipe
 from jumpflow.training.straight_through import negative_loglik
 
@@ -99,6 +101,7 @@ class Phases:
 
 def new_network(order: Order, recipe: Recipe, session: Session, outputs: int | None = None) -> StageNetwork:
     vocab, max_length = len(session.corpus.tokenizer), session.corpus.max_length
+    assert isinstance(recipe.size, Size)
     network = StageNetwork(
         recipe.size, vocab, max_length, order, recipe.dropout, outputs, len(session.corpus.labels)
     )
@@ -136,7 +139,13 @@ def train_flow(
     choices: FlowChoices, operations: float, deadline: float, session: Session
 ) -> Generator[None, None, tuple[Flow, Flow]]:
     """Return the flow to keep, and the base alone to measure its layers against."""
-    recipe, layers = choose_recipe(session.corpus, operations, EPOCHS), choices.layers
+    origin, layers = session.origin, choices.layers
+    parent = origin.need_flow().base if origin and not origin.need_flow().layers else None
+    if origin and not parent:
+        session.progress.say(
+            "The flow starts afresh: its layers are tied to the tokens that it was trained on."
+        )
+    recipe = choose_recipe(session.corpus, operations, EPOCHS, parent.transformer if parent else None)
     session.progress.say(f"Flow: {recipe}")
     phases = Phases(recipe, deadline, session)
 
@@ -149,6 +158,9 @@ def train_flow(
         alone.base.ngrams = count_ngrams(
             session.corpus.train, alone.base.vocab, recipe.size.width, session.device
         )
+    if origin and parent:
+        inherit(alone.base.cpu(), parent, session.corpus, origin)
+        alone.to(session.device)
     alone_bits = yield from phases.predict("base", alone.base, [], share)
     if layers == 0 or (layers is None and session.interrupted.is_set()):
         return alone, alone

@@ -17,7 +17,7 @@ class Reading:
     column: str | None = None
     label_column: str | None = None
     header: bool = True
-    tokens: Literal["char", "word", "smiles", "bpe"] = "char"
+    tokens: Literal["char", "word", "smiles", "bpe"] | None = None  # None: characters, or the origin's
     vocab_size: int | None = None
     bins: str | None = None
 

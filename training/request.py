@@ -28,10 +28,13 @@ class Request:
     reading: Reading = field(default_factory=Reading)
     resume: bool = False
     fingerprints: bool = False
+    origin: str | None = None  # --from
 
     def __post_init__(self) -> None:
-        if not 0 < self.minutes < 1e6:
-            raise InputError("bad_option", "--minutes must be above 0 and below a million")
+        if not (0 < self.minutes < 1e6 or (self.origin and self.minutes == 0)):
+            raise InputError("bad_option", "--minutes must be above 0 and below a million, or 0 with --from")
+        if self.origin == "":
+            raise InputError("bad_option", "--from needs a name, a folder or a checkpoint")
         if not 0.01 <= self.denoiser_share <= 0.99 or (self.only and self.denoiser_share != 0.5):
             raise InputError(
                 "bad_option", "--denoiser-share must be from 0.01 to 0.99, and needs both networks"
@@ -40,7 +43,7 @@ class Request:
             name, unused = ("flow", self.flow) if self.only == "denoiser" else ("denoiser", self.denoiser)
             for option in fields(unused):
                 if getattr(unused, option.name) != option.default:
-                    message = f"--{option.name} shapes the {name}, which --only {self.only} leaves out"
+                    message = f"--{option.name} shapes the {name}, and only the {self.only} is trained"
                     raise InputError("bad_option", message)
 
     @property
@@ -54,6 +57,7 @@ class Request:
         """The flags that shape training, with their values as a message shows them."""
         options = {name: value for name, value in asdict(self).items() if name not in NOT_OF_THE_PLAN}
         options |= {**options.pop("denoiser"), **options.pop("flow"), "minutes": float(self.minutes)}
+        options["from"] = options.pop("origin")
         return {
             f"--{name.replace('_', '-')}": "absent" if value is None else str(value)
             for name, value in options.items()

@@ -3,7 +3,7 @@
 import signal
 import tempfile
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,11 +17,13 @@ from jumpflow.models import checkpoint
 from jumpflow.models.errors import InputError
 from jumpflow.models.fingerprints import all_fingerprints
 from jumpflow.models.model import Model
+from jumpflow.output import say
 from jumpflow.training.corpus import Corpus, read_corpus
-from jumpflow.training.denoising import train_denoiser
+from jumpflow.training.denoising import new_denoiser, train_denoiser
 from jumpflow.training.fit import Session
 from jumpflow.training.flow_choices import FlowChoices
 from jumpflow.training.flow_fitting import train_flow
+from jumpflow.training.origin import following, read_origin
 from jumpflow.training.precision import Speeds
 from jumpflow.training.progress import Progress
 from jumpflow.training.ranks import ALONE, Ranks, SharedClock
@@ -45,36 +47,66 @@ def train(request: Request, device: torch.device, ranks: Ranks = ALONE) -> Model
     if ranks.leads:
         check_writable(request.out)
         remove_abandoned(request.out.parent)
+    origin = None if request.origin is None else read_origin(request.origin)  # a download is no training
+    if origin:
+        request = following(request, origin)
+    if origin and not request.minutes:
+        return convert(request, origin, device) if ranks.leads else None
+    return train_from(origin, request, device, ranks)
+
+
+def read(
+    request: Request, origin: Model | None, rng: np.random.Generator, say: Callable[[str], None]
+) -> Corpus:
+    return read_corpus(request.data, request.valid, request.max_length, rng, say, request.reading, origin)
+
+
+def convert(request: Request, origin: Model, device: torch.device) -> Model:
+    """The data gives only the lengths, the labels and the figures."""
+    torch.manual_seed(request.seed)
+    whole = read(request, origin, rng := np.random.default_rng(request.seed), say)
+    corpus = with_affordable_validation(whole, 0, request.flow, origin, rng)
+    denoiser = new_denoiser(request.denoiser, origin.need_denoiser().transformer.size, 0, corpus, origin)
+    model = assemble(corpus, denoiser.to(device).eval(), None, {})
+    return write(with_validation(model, None, corpus), request, whole, origin)
+
+
+def write(model: Model, request: Request, whole: Corpus, origin: Model | None) -> Model:
+    if origin:
+        model = replace(model, report={**model.report, "from": origin.name})
+    if request.fingerprints:
+        model = replace(model, fingerprints=all_fingerprints([whole.train, whole.valid]))
+    try:
+        checkpoint.save(model, request.out)
+    except OSError as error:
+        raise unwritable(request.out, error) from error
+    return model
+
+
+def train_from(origin: Model | None, request: Request, device: torch.device, ranks: Ranks) -> Model | None:
     clock = SharedClock(ranks)
     with Progress(clock, 60 * request.minutes, quiet=not ranks.leads) as progress:
         keeper = Keeper(request, progress, ranks)
         torch.manual_seed(request.seed)
         rng = np.random.default_rng(request.seed)
-        whole = read_corpus(
-            request.data, request.valid, request.max_length, rng, progress.say, request.reading
-        )
+        whole = read(request, origin, rng, progress.say)
         saved = keeper.begin(whole)
         speeds = Speeds(saved.rates) if saved else ranks.of_leader(Speeds.of(device)).times(ranks.count)
         rate = EFFICIENCY * speeds.typical
         operations = {name: rate * progress.seconds * share for name, share in request.shares.items()}
-        corpus = with_affordable_validation(whole, max(operations.values()), request.flow, rng)
+        corpus = with_affordable_validation(whole, max(operations.values()), request.flow, origin, rng)
         where = f"{ranks.count} ranks of {device.type}" if ranks.count > 1 else device
         progress.say(
             f"Training on {len(corpus.train):,} sequences ({len(corpus.tokenizer):,} distinct tokens) "
             f"and validating on {len(corpus.valid):,}, on {where}. Ctrl-C keeps the best so far."
         )
-        session = Session(corpus, device, rng, clock, progress, speeds, saved.fits if saved else {}, ranks)
+        fits = saved.fits if saved else {}
+        session = Session(corpus, device, rng, clock, progress, speeds, fits, ranks, origin)
         with catching_interrupt() as signalled:
             turns = train_networks(request, operations, session, keeper, signalled)
             if not ranks.leads:
                 return None
-            model = finish(turns, session)
-            if request.fingerprints:
-                model = replace(model, fingerprints=all_fingerprints([whole.train, whole.valid]))
-            try:
-                checkpoint.save(model, request.out)
-            except OSError as error:
-                raise unwritable(request.out, error) from error
+            model = write(finish(turns, session), request, whole, origin)
             keeper.end(session.interrupted.is_set())
     return model
 
@@ -153,10 +185,11 @@ def remove_abandoned(folder: Path) -> None:
 
 
 def with_affordable_validation(
-    corpus: Corpus, operations: float, flow: FlowChoices, rng: np.random.Generator
+    corpus: Corpus, operations: float, flow: FlowChoices, origin: Model | None, rng: np.random.Generator
 ) -> Corpus:
     """Keep as much of the validation data as a twentieth of the operations can score, every time."""
-    recipe = choose_recipe(corpus, operations, 1)
+    parent = origin.denoiser.transformer if origin and origin.denoiser else None
+    recipe = choose_recipe(corpus, operations, 1, parent)
     networks = 1 if flow.layers == 0 else 1 + len(flow.layer_orders(corpus.max_length))
     # Each layer has a phase, which validates three times through all those above it. Two more use them all.
     passes = recipe.validations + 3 * (sum(range(networks)) + 2 * networks)

@@ -34,6 +34,10 @@ def train(
     max_length: Annotated[
         int | None, Option(min=1, max=4096, help="Absent: a quarter more than the longest sequence.")
     ] = None,
+    origin: Annotated[
+        str | None,
+        Option("--from", help="Start from a checkpoint, or a masked language model's hub name or folder."),
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue a training that was killed.")] = False,
     fingerprints: Annotated[
         bool, Option("--fingerprints", help="Store hashes of the training sequences, for `novel`.")
@@ -48,12 +52,12 @@ def train(
         str | None, for_data("Group numeric labels: a count of equal bins, or edges such as -1,0,2.5.")
     ] = None,
     tokens: Annotated[
-        Literal["char", "word", "smiles", "bpe"],
-        for_data("Characters, words, SMILES atoms or learnt pieces."),
-    ] = "char",
+        Literal["char", "word", "smiles", "bpe"] | None,
+        for_data("Characters (the default), words, SMILES atoms or learnt pieces."),
+    ] = None,
     vocab_size: Annotated[int | None, for_data("Of bpe. Absent: 1,000.", min=2, max=20_000)] = None,
     denoiser_share: Annotated[float, for_denoiser("Its share of the time.")] = 0.5,
-    source: Annotated[Literal["mask", "uniform"], for_denoiser("The noise to start from.")] = "mask",
+    source: Annotated[Literal["mask", "uniform"] | None, for_denoiser("The noise. Absent: mask.")] = None,
     schedule: Annotated[
         Literal["linear", "polynomial", "cosine"], for_denoiser("t, t² or 1 − cos(πt/2).")
     ] = "linear",
@@ -88,7 +92,9 @@ def train(
     of_flow = FlowChoices(base, stages, ngrams, layers, flow, scale, rank, fitting, temperature, gumbel)
     reading = Reading(format, encoding, column, label_column, not no_header, tokens, vocab_size, bins)
     given = data, out, valid, minutes, seed, only, max_length, denoiser_share, of_denoiser, of_flow
-    request = trainer.Request(*given, reading=reading, resume=resume, fingerprints=fingerprints)
+    request = trainer.Request(
+        *given, reading=reading, resume=resume, fingerprints=fingerprints, origin=origin
+    )
     with joining(device) as (own_device, ranks):
         model = trainer.train(request, own_device, ranks)
     if model is None:

@@ -52,7 +52,7 @@ export function finish(finished) {
 
 const gap = () => (model.tokens === "word" ? " " : "");
 const tokensOf = (text) => (gap() ? text.split(" ") : [...text]);
-const widthOf = (tokens) => tokens.length * (model.tokens === "word" || model.tokens === "bpe" ? 6 : 1);
+const widthOf = (tokens) => tokens.length * (["word", "bpe", "subword"].includes(model.tokens) ? 6 : 1);
 
 function pause() {
   clearTimeout(timer);
