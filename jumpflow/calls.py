@@ -22,6 +22,7 @@ from jumpflow.schemas import SampleReply, Step
 T = TypeVar("T")
 
 BUSY = 429, 503
+REPLICA_LOST = 500, 502  # from a proxy: Ray's says the first, and most others the second
 CUT_OFF = httpx.NetworkError, httpx.RemoteProtocolError, httpx.ConnectTimeout
 FIRST_WAIT = 0.1  # seconds, doubled each time, where the server names no wait
 
@@ -79,7 +80,7 @@ def body_of(fields: Mapping[str, Any]) -> str:
 
 def wait_after(outcome: Outcome, otherwise: float) -> float:
     """Seconds until another attempt could succeed: infinite where none could."""
-    if isinstance(outcome, CUT_OFF):
+    if isinstance(outcome, CUT_OFF) or replica_lost(outcome):
         return otherwise
     if not isinstance(outcome, httpx.Response) or outcome.status_code not in BUSY:
         return float("inf")
@@ -88,6 +89,12 @@ def wait_after(outcome: Outcome, otherwise: float) -> float:
         return float(asked)
     date = parsedate_tz(asked)
     return max(0.0, mktime_tz(date) - time.time()) if date else otherwise
+
+
+def replica_lost(outcome: Outcome) -> bool:
+    """A 500 of jumpflow's own is the request's fault, and would only come again."""
+    error = failure(outcome)
+    return error.status in REPLICA_LOST and error.code == "unexpected_reply"
 
 
 def failure(outcome: Outcome) -> ServiceError:

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.registry import Collector
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
@@ -25,9 +26,15 @@ from jumpflow.service.watcher import Watcher
 
 
 def create_app(
-    service: Service, catalog: Catalog | None = None, request_log: JsonLines | None = None
+    service: Service,
+    catalog: Catalog | None = None,
+    request_log: JsonLines | None = None,
+    gather: Callable[[], Awaitable[Collector]] | None = None,
 ) -> FastAPI:
-    """With the catalog that the models came from, it follows their files."""
+    """With the catalog that the models came from, it follows their files.
+
+    `gather` gives /metrics something other than this service's own.
+    """
     settings, bodies = service.settings, Bodies(service.settings)
 
     @asynccontextmanager
@@ -97,7 +104,8 @@ def create_app(
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
         """Prometheus metrics."""
-        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        collector = await gather() if gather else service.metrics.registry
+        return Response(generate_latest(collector), media_type=CONTENT_TYPE_LATEST)
 
     # From the inside out. A browser's preflight carries no key, and its script should see a 401.
     app.add_middleware(Shortcut, {"/sample": sample, "/loglik": loglik})

@@ -1,7 +1,8 @@
 """Prometheus metrics. docs/monitoring.md lists them; their names are public."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -58,6 +59,22 @@ class GpuMemory(Collector):
                 family.add_metric([str(gpu), "reserved"], reserved)
                 family.add_metric([str(gpu), "total"], torch.cuda.get_device_properties(gpu).total_memory)
         yield family
+
+
+@dataclass
+class SideBySide(Collector):
+    """Several replicas' metrics, told apart by `instance`. A sum would fall whenever one of them ended."""
+
+    replicas: Mapping[str, Sequence[Metric]]
+
+    def collect(self) -> Iterable[Metric]:
+        merged: dict[str, Metric] = {}
+        for replica, families in self.replicas.items():
+            for family in families:
+                whole = merged.setdefault(family.name, Metric(family.name, family.documentation, family.type))
+                for sample in family.samples:
+                    whole.add_sample(sample.name, sample.labels | {"instance": replica}, sample.value)
+        return merged.values()
 
 
 class Metrics:

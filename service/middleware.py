@@ -1,5 +1,6 @@
 """What every request passes through. Plain ASGI, so that handlers still see their client leave."""
 
+import asyncio
 import hmac
 import re
 import time
@@ -91,6 +92,9 @@ class Observed:
         try:
             await self.app(scope, receive, noting)
             status = status if whole else CLIENT_LEFT
+        except asyncio.CancelledError:  # Ray's way of saying so
+            status = CLIENT_LEFT
+            raise
         finally:
             self._record(scope["method"], route, status, time.perf_counter() - started, trace)
 

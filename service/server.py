@@ -6,7 +6,8 @@ import math
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import FrameType
@@ -44,7 +45,7 @@ def configure(
         access_log=False,
         proxy_headers=False,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=math.ceil(settings.timeout + 2 * settings.transfer_seconds),
+        timeout_graceful_shutdown=math.ceil(settings.longest_request),
     )
 
 
@@ -67,7 +68,9 @@ class Server(uvicorn.Server):
         return await super().on_tick(counter)
 
 
-def serve(paths: Sequence[Path], host: str, port: int, settings: Settings) -> None:
+@contextmanager
+def loaded(paths: Sequence[Path], settings: Settings) -> Iterator[tuple[Service, Catalog, JsonLines | None]]:
+    """This process as a replica: what `create_app` takes, and the log for as long as it lasts."""
     device, catalog = choose_device(settings.device), Catalog(paths)
     # torch's imports leave so many objects that a full collection stalls every request.
     gc.freeze()  # before the models are loaded, since what is frozen is never collected
@@ -76,8 +79,11 @@ def serve(paths: Sequence[Path], host: str, port: int, settings: Settings) -> No
         revisions = {name: served.model.revision for name, served in service.served.items()}
         fields = {"models": revisions, "device": str(device), "key_required": settings.api_key is not None}
         log.info("Serving. / is the page, and /docs describes the routes.", extra={"fields": fields})
-        Server(
-            configure(service, host, port, catalog, lines if settings.log_requests else None), service
-        ).run()
+        yield service, catalog, lines if settings.log_requests else None
+
+
+def serve(paths: Sequence[Path], host: str, port: int, settings: Settings) -> None:
+    with loaded(paths, settings) as (service, catalog, request_log):
+        Server(configure(service, host, port, catalog, request_log), service).run()
     if service.engine.failed:
         os._exit(1)  # an orderly exit may wait for ever on a stuck thread or a broken device

@@ -37,3 +37,8 @@ class Settings:
     cors_origins: tuple[str, ...] = ()
     log_requests: bool = True
     limits: Limits = Limits()
+
+    @property
+    def longest_request(self) -> float:
+        """The seconds to send one, to work on it and to read its reply."""
+        return self.timeout + 2 * self.transfer_seconds

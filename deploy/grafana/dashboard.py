@@ -24,8 +24,8 @@ def quantiles(name: str, by: str, *filters: str) -> dict[str, str]:
 
 
 UP = [
-    stat("Replicas up", "Those that answer a scrape.", f'sum(up{{job="jumpflow", {CHOSEN}}})', colours=GOOD),
-    stat("Replicas ready", "Those that take work.", f"sum({now('ready')})", colours=GOOD),
+    stat("Replicas up", "Those that answer a scrape.", f"count({now('ready')}) or vector(0)", colours=GOOD),
+    stat("Replicas ready", "Those that take work.", f"sum({now('ready')}) or vector(0)", colours=GOOD),
     stat(
         "Since the last start", "Of any replica.", f"time() - max({now('process_start_time_seconds')})", "s"
     ),
@@ -169,7 +169,7 @@ DRIFT = [
 
 DASHBOARD = dashboard(
     "jumpflow",
-    'label_values(up{job="jumpflow"}, instance)',
+    "label_values(jumpflow_ready, instance)",
     {
         "Is it up, and which revision is live?": [UP, LIVE],
         "How busy is it?": [TRAFFIC, LOAD],

@@ -87,10 +87,13 @@ def serve(
     max_draws: Annotated[int, Option(min=2)] = Limits.max_draws,
 ) -> None:
     """Serve /sample, /loglik and the page over HTTP."""
-    given: dict[str, Any] = locals() | {"cors_origins": tuple(cors_origin or ())}
-    given["limits"] = Limits(**{field.name: given[field.name] for field in fields(Limits)})
+    settings = settings_of(locals())
     from jumpflow.service import server
 
-    server.serve(
-        paths or [], host, port, Settings(**{field.name: given[field.name] for field in fields(Settings)})
-    )
+    server.serve(paths or [], host, port, settings)
+
+
+def settings_of(options: dict[str, Any]) -> Settings:
+    given = options | {"cors_origins": tuple(options["cors_origin"] or ())}
+    given["limits"] = Limits(**{field.name: given[field.name] for field in fields(Limits)})
+    return Settings(**{field.name: given[field.name] for field in fields(Settings)})

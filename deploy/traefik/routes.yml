@@ -1,0 +1,23 @@
+http:
+  routers:
+    jumpflow:
+      # Through a proxy, each scrape would see another replica. Prometheus asks them directly.
+      rule: "!Path(`/metrics`)"
+      middlewares: [retry]
+      service: jumpflow
+
+  middlewares:
+    retry: # a replica that has crashed refuses connections before a check finds it out
+      retry:
+        attempts: 3
+
+  services:
+    jumpflow:
+      loadBalancer:
+        servers:
+          - url: http://jumpflow-1:8000
+          - url: http://jumpflow-2:8000
+        healthCheck:
+          path: /ready
+          interval: 1s
+          timeout: 5s
