@@ -7,7 +7,7 @@ from typing import Annotated
 import torch
 import typer
 
-from benchmarks import efficiency, sampler, serving
+from benchmarks import capacity, efficiency, sampler, serving
 from benchmarks.figures import HEADER, Figure, plot
 from jumpflow.embedded import EMBEDDED
 from jumpflow.models import checkpoint
@@ -26,15 +26,16 @@ def sampled_names() -> list[str]:
 
 def main(
     parts: Annotated[
-        list[str] | None, typer.Argument(help="sampler, solver, efficiency, litserve, service.")
+        list[str] | None, typer.Argument(help="sampler, solver, efficiency, litserve, service, capacity.")
     ] = None,
     names: Annotated[
         Path | None, typer.Option(help="Names to score, one a line. Absent: sampled ones.")
     ] = None,
+    pretrained: Annotated[
+        Path | None, typer.Option(exists=True, help="A checkpoint, which adds the part `pretrained`.")
+    ] = None,
     rounds: Annotated[int, typer.Option(min=1, max=16)] = 5,
-    device: Annotated[
-        str, typer.Option(help="For the first three parts. The servers choose their own.")
-    ] = "auto",
+    device: Annotated[str, typer.Option(help="The servers choose their own.")] = "auto",
     plots: Annotated[Path, typer.Option(help="The folder to draw in.")] = Path("docs/plots"),
 ) -> None:
     """Print the tables of docs/performance.md, and draw its plots."""
@@ -46,7 +47,13 @@ def main(
         "efficiency": ("Use of the machine", lambda: efficiency.efficiency(where, rounds, texts)),
         "litserve": ("The service against LitServe", lambda: serving.against_litserve(rounds, texts)),
         "service": ("The service against itself", lambda: serving.against_itself(rounds, texts)),
+        "capacity": ("Capacity, predicted and measured", lambda: capacity.capacity(rounds)),
     }
+    if pretrained:
+        tables["pretrained"] = (
+            f"{pretrained.name} against the solver",
+            lambda: sampler.pretrained(pretrained, where, rounds),
+        )
     if unknown := set(parts or []) - set(tables):
         raise typer.BadParameter(f"{', '.join(unknown)}: choose from {', '.join(tables)}")
     print(f"torch {torch.__version__} on {where}, {torch.get_num_threads()} threads, {rounds} rounds")

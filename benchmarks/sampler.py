@@ -37,28 +37,31 @@ class Case:
     length: int
     steps: int
     goals: tuple[float | None, float | None]  # in float32, and in reduced precision
-    size: Size | None = MEDIUM  # with random weights; None: the embedded model
+    network: Size | Path = MEDIUM  # with random weights, or a checkpoint
     vocab: int = 50
     source: Source = "mask"
 
     def denoiser(self, device: torch.device) -> Denoiser:
-        if self.size is None:
-            return checkpoint.load(EMBEDDED["names"], device).need_denoiser()
+        if isinstance(self.network, Path):
+            return checkpoint.load(self.network, device).need_denoiser()
         torch.manual_seed(0)
         return (
-            Denoiser(self.size, self.vocab, self.length, self.source).to(device).eval().requires_grad_(False)
+            Denoiser(self.network, self.vocab, self.length, self.source)
+            .to(device)
+            .eval()
+            .requires_grad_(False)
         )
 
 
 CASES = [
-    Case("names, length 6, 64 samples, 128 steps", 64, 6, 128, (40, 50), size=None),
+    Case("names, length 6, 64 samples, 128 steps", 64, 6, 128, (40, 50), network=EMBEDDED["names"]),
     Case("L=128, V=50, 16 samples, 1,024 steps", 16, 128, 1024, (13, 28)),
     Case("L=128, V=50, 16 samples, 128 steps", 16, 128, 128, (2.5, 5.5)),
     Case("L=128, V=50, 16 samples, 16 steps", 16, 128, 16, (1.4, 3)),
     Case("L=128, V=50, 16 samples, 1,024 steps, uniform", 16, 128, 1024, (5, 12), source="uniform"),
     Case("L=128, V=32,000, 4 samples, 64 steps", 4, 128, 64, (40, 70), vocab=32_000),
 ]
-GPU_CASE = Case("L=1,024, 12 layers of 768, 8 samples, 1,024 steps", 8, 1024, 1024, (None, 3), size=LARGE)
+GPU_CASE = Case("L=1,024, 12 layers of 768, 8 samples, 1,024 steps", 8, 1024, 1024, (None, 3), network=LARGE)
 
 
 def precisions(device: torch.device) -> list[str]:
@@ -184,6 +187,12 @@ def measure(case: Case, device: torch.device, rounds: int) -> Iterator[Figure]:
 
 def against_solver(device: torch.device, rounds: int) -> Iterator[Figure]:
     for case in CASES + [GPU_CASE] * (device.type == "cuda"):
+        yield from measure(case, device, rounds)
+
+
+def pretrained(path: Path, device: torch.device, rounds: int) -> Iterator[Figure]:
+    for samples in 1, 8:
+        case = Case(f"L=32, 128 steps, a request for {samples}", samples, 32, 128, (10, 10), path)
         yield from measure(case, device, rounds)
 
 

@@ -46,7 +46,8 @@ def build(args: Mapping[str, Any]) -> serve.Application:
         graceful_shutdown_timeout_s=settings.longest_request,
         logging_config={"enable_access_log": False},
     )
-    return deployment.bind(paths, settings)
+    application: serve.Application = deployment.bind(paths, settings)
+    return application
 
 
 def parse(args: Mapping[str, Any]) -> tuple[list[Path], Settings]:

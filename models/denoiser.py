@@ -34,7 +34,7 @@ def as_given(tokens: Ints, source: Source, vocab: int) -> Ints:
 
 
 class Denoiser(nn.Module):
-    """A bidirectional transformer, ours or pretrained. The mask is the token `vocab`, which is never predicted."""
+    """Our bidirectional transformer or a pretrained one. The mask is the token `vocab`, which no head has."""
 
     def __init__(
         self,

@@ -140,7 +140,7 @@ def only_going_back(crowd: Crowd) -> Bools:
 def choosable(crowd: Crowd) -> Bools:
     """The tokens among which confidence order chooses."""
     confident = crowd.confident[crowd.row_of_token]
-    return confident if crowd.given is None else np.logical_and(confident, crowd.given == BLANK)
+    return confident if crowd.given is None else np.asarray(confident & (crowd.given == BLANK))
 
 
 def by_confidence(crowd: Crowd, logits: Tensor, candidates: Ints, places: Ints, step: Ints) -> Tensor:

@@ -14,7 +14,10 @@ Rings = Literal["kekule", "aromatic"]
 
 TOKEN = re.compile(r"\[[^\[\]]{1,30}\]|Br|Cl|%[0-9]{2}|.", re.DOTALL)
 AROMATIC = re.compile(r"[bcnops]|\[[0-9]*[a-z].*")
+# Programs reorder the atoms rather than close a ring with a double bond, so a model has met none.
+DOUBLE_CLOSURE = re.compile("=[0-9%]")
 LONGEST_REWRITTEN = 1000  # characters; RDKit's time grows with the square
+LONGEST_REORDERED = 60  # it is written out a hundred times
 AGREEMENT = 0.98  # the share of a file's molecules that must be written one way for that to be its style
 
 
@@ -71,19 +74,30 @@ def rewrite(text: str, style: Style) -> str:
     """The same molecule in this style. Text that is in it already, or is no molecule, stays as it is."""
     if not style.canonical:
         written = with_rings(text, style.rings) or text
-        # Programs reorder the atoms rather than close a ring with a double bond, so a model has met none.
-        if written == text or not re.search("=[0-9%]", written):
+        if written == text or not DOUBLE_CLOSURE.search(written):
             return written
     return canonical(molecule, style.rings) if can_rewrite(text) and (molecule := parse(text)) else text
 
 
-def rewrite_fragment(text: str, style: Style) -> str:
+def rewrite_fragment(text: str, style: Style, at_start: bool) -> str:
     """Whole rings are respelled. An atom `*` stands for the rest of the molecule where one is needed."""
     depth = text.count("(") - text.count(")")
     for before, after in product(("", "*"), ("", "*" + ")" * depth)):
         if written := with_rings(before + text + after, style.rings):
-            return written.removeprefix(before).removesuffix(after)
+            written = written.removeprefix(before).removesuffix(after)
+            return reordered(written) if at_start and DOUBLE_CLOSURE.search(written) else written
     return text
+
+
+def reordered(prefix: str) -> str:
+    """The same Kekulé prefix with no double closure, if there is a way. What follows joins the same atom."""
+    from rdkit import Chem
+
+    if len(prefix) > LONGEST_REORDERED or not (molecule := parse(f"{prefix}*")):
+        return prefix
+    ways = Chem.MolToRandomSmilesVect(molecule, 100, randomSeed=1, kekuleSmiles=True)
+    usable = [way[:-1] for way in ways if way.endswith("*") and not DOUBLE_CLOSURE.search(way)]
+    return str(min(usable, key=len, default=prefix))
 
 
 def can_rewrite(text: str) -> bool:

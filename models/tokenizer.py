@@ -90,12 +90,9 @@ class Tokenizer:
             raise InputError("unknown_token", message) from None
 
     def encode_part(self, text: str, at_start: bool) -> list[int]:
-        """The tokens of a piece of a sequence, such as a prefix, just as it is written.
-
-        Only `Subwords` are spelled differently `at_start`.
-        """
+        """The tokens of a piece of a sequence, such as a prefix."""
         text = normalize(text)
-        return self._look_up(self.cut(rewrite_fragment(text, self.smiles) if self.smiles else text))
+        return self._look_up(self.cut(rewrite_fragment(text, self.smiles, at_start) if self.smiles else text))
 
     def encode_prefix(self, text: str) -> list[int]:
         return self.encode_part(text, at_start=True)

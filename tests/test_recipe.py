@@ -64,7 +64,7 @@ def test_a_deep_flow_validates_on_less_since_it_does_so_more_often(tmp_path):
     rng = np.random.default_rng(0)
     corpus = read_corpus(data, data, None, rng, print)
     plain, deep = (
-        len(with_affordable_validation(corpus, 1e13, FlowChoices(layers=layers), rng).valid)
+        len(with_affordable_validation(corpus, 1e13, FlowChoices(layers=layers), None, rng).valid)
         for layers in (0, 4)
     )
     assert 4 * deep < plain < len(corpus.valid)

@@ -116,6 +116,7 @@ def test_benzene_scores_on_a_kekule_model(tmp_path, name, kind):
         ("c1cccn1", "C1=CC=CN1"),
         ("n1cccc1", "N1C=CC=C1"),
         ("CC1(", "CC1("),
+        ("c1ccoc1", "O1C=CC=C1"),  # in its own order, the ring would close with a double bond
     ],
 )
 def test_a_fragment_keeps_its_ends(fragment, expected):

@@ -37,7 +37,8 @@ NEVER_DRAWN = re.compile(r"^ ?(\[unused\d+\]|<null_\d+>|madeupword\d+)$|[\n\r\0]
 
 def convert(original: Any, its_tokenizer: Any) -> tuple[Denoiser, Tokenizer]:
     tokenizer, ids = convert_tokenizer(its_tokenizer)
-    ids += [its_tokenizer.mask_token_id, its_tokenizer.cls_token_id, closing_id(its_tokenizer)]
+    closing = its_tokenizer.eos_token_id if its_tokenizer.sep_token_id is None else its_tokenizer.sep_token_id
+    ids += [its_tokenizer.mask_token_id, its_tokenizer.cls_token_id, closing]
     if not tokenizer.vocabulary or None in ids or max(ids) >= original.config.vocab_size:
         raise ValueError("its tokenizer is missing, or does not fit its weights")
     weights = convert_weights(original, torch.tensor(ids))
@@ -48,22 +49,14 @@ def convert(original: Any, its_tokenizer: Any) -> tuple[Denoiser, Tokenizer]:
     return denoiser, tokenizer
 
 
-def closing_id(its_tokenizer: Any) -> int | None:
-    closing: int | None = its_tokenizer.sep_token_id
-    return its_tokenizer.eos_token_id if closing is None else closing
-
-
 def convert_tokenizer(its_tokenizer: Any) -> tuple[Tokenizer, list[int]]:
     """With the original's number for each of our tokens."""
     special = set(its_tokenizer.all_special_ids)
     if hasattr(its_tokenizer, "backend_tokenizer"):
         # Without its added tokens, the library takes "[MASK]" in a user's text as six characters.
-        plain = {
+        plain: dict[str, Any] = {
             "added_tokens": [],
-            "post_processor": None,
-            "decoder": None,
-            "truncation": None,
-            "padding": None,
+            **dict.fromkeys(["post_processor", "decoder", "truncation", "padding"]),
         }
         definition = json.dumps(
             json.loads(its_tokenizer.backend_tokenizer.to_str()) | plain, ensure_ascii=False
@@ -82,10 +75,11 @@ def convert_tokenizer(its_tokenizer: Any) -> tuple[Tokenizer, list[int]]:
 
 
 def convert_weights(original: Any, ids: Tensor) -> dict[str, Tensor]:
-    config, theirs = original.config, original.state_dict()
+    config = original.config
+    theirs: dict[str, Tensor] = original.state_dict()
 
     def find(ending: str, within: str = "") -> Tensor:
-        return next(each for name, each in theirs.items() if within in name and re.search(f"{ending}$", name))  # type: ignore[no-any-return]
+        return next(each for name, each in theirs.items() if within in name and re.search(f"{ending}$", name))
 
     parts = [(ours, ending, "") for ours, ending in OUTSIDE.items()] + [
         (f"blocks.{index}.{ours}", ending, f".layer.{index}.")

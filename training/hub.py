@@ -45,7 +45,7 @@ def read_pretrained(name: str) -> tuple[Any, Any]:
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    safely = {"trust_remote_code": False, "local_files_only": True}
+    safely: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
     config = transformers.AutoConfig.for_model(
         settings["model_type"], **{key: value for key, value in settings.items() if SETTINGS.fullmatch(key)}
     )
@@ -56,10 +56,13 @@ def read_pretrained(name: str) -> tuple[Any, Any]:
         dtype=torch.float32,
         attn_implementation="sdpa",
         output_loading_info=True,
+        ignore_mismatched_sizes=True,  # they are named below
         **safely,
     )
     if missing := sorted(found["missing_keys"]):
         raise ValueError(f"it is not a whole masked language model: it lacks {missing[0]}")
+    if mismatched := sorted(found["mismatched_keys"]):
+        raise ValueError(f"its config.json does not describe its weights: see {mismatched[0][0]}")
     return model.eval(), transformers.AutoTokenizer.from_pretrained(folder, config=config, **safely)
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from safetensors import SafetensorError
 
 from jumpflow.embedded import EMBEDDED
 from jumpflow.models import checkpoint
@@ -24,7 +25,7 @@ def read_origin(name: str) -> Model:
         return checkpoint.load(path)
     try:
         denoiser, tokenizer = convert(*read_pretrained(name))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         raise InputError("bad_origin", f"cannot start --from {name}: {error}") from error
     longest = denoiser.transformer.max_length
     lengths = LengthLaw(np.full(longest, 1 / longest))

@@ -1,21 +1,15 @@
 """`jumpflow train`: a file of sequences in, a checkpoint out."""
 
 import signal
-import tempfile
-import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from threading import Event
 from typing import Any
 
 import numpy as np
 import torch
 
-from jumpflow.models import checkpoint
-from jumpflow.models.errors import InputError
-from jumpflow.models.fingerprints import all_fingerprints
 from jumpflow.models.model import Model
 from jumpflow.output import say
 from jumpflow.training.corpus import Corpus, read_corpus
@@ -31,15 +25,14 @@ from jumpflow.training.recipe import choose_recipe
 from jumpflow.training.report import assemble, with_sample_quality, with_validation
 from jumpflow.training.request import Request as Request
 from jumpflow.training.resuming import Keeper
-from jumpflow.training.side_file import SideFile
 from jumpflow.training.splitting import MOST_VALIDATION
 from jumpflow.training.turns import Turns
+from jumpflow.training.writing import check_writable, remove_abandoned, write
 
 EFFICIENCY = 0.5  # about the share of the matrix-multiply rate that training reaches
 WRAPPING_UP = 0.05  # the share of the time that is kept for the final figures and the file
 SAMPLING = 0.02  # the part of that for judging samples
 FEW_STEPS = 50
-ABANDONED = 600  # seconds after which a half-written checkpoint is no living process's
 
 
 def train(request: Request, device: torch.device, ranks: Ranks = ALONE) -> Model | None:
@@ -69,18 +62,6 @@ def convert(request: Request, origin: Model, device: torch.device) -> Model:
     denoiser = new_denoiser(request.denoiser, origin.need_denoiser().transformer.size, 0, corpus, origin)
     model = assemble(corpus, denoiser.to(device).eval(), None, {})
     return write(with_validation(model, None, corpus), request, whole, origin)
-
-
-def write(model: Model, request: Request, whole: Corpus, origin: Model | None) -> Model:
-    if origin:
-        model = replace(model, report={**model.report, "from": origin.name})
-    if request.fingerprints:
-        model = replace(model, fingerprints=all_fingerprints([whole.train, whole.valid]))
-    try:
-        checkpoint.save(model, request.out)
-    except OSError as error:
-        raise unwritable(request.out, error) from error
-    return model
 
 
 def train_from(origin: Model | None, request: Request, device: torch.device, ranks: Ranks) -> Model | None:
@@ -158,30 +139,6 @@ def finish(turns: Turns, session: Session) -> Model:
     model = assemble(corpus, turns.results.get("denoiser"), flow, effort)
     for_sampling = SAMPLING * EFFICIENCY * session.speeds.rates[torch.float32] * seconds / session.ranks.count
     return with_validation(with_sample_quality(model, corpus, for_sampling), base_alone, corpus)
-
-
-def check_writable(out: Path) -> None:
-    if out.suffix != ".safetensors":
-        raise InputError("bad_output", f"--out must end in .safetensors, and {out} does not")
-    try:
-        if out.is_dir():
-            raise InputError("bad_output", f"--out must name a file, and {out} is a folder")
-        tempfile.TemporaryFile(dir=out.parent).close()
-        SideFile(out).partial.unlink(missing_ok=True)  # the longest name that training needs
-    except OSError as error:
-        raise unwritable(out, error) from error
-
-
-def unwritable(out: Path, error: OSError) -> InputError:
-    return InputError("bad_output", f"cannot write --out {out}: {error.strerror}")
-
-
-def remove_abandoned(folder: Path) -> None:
-    """What trainers left that were killed as they wrote a checkpoint."""
-    for path in folder.glob(".jumpflow-*.partial"):
-        with suppress(OSError):  # it may be another user's, or have just been finished
-            if time.time() - path.stat().st_mtime > ABANDONED:
-                path.unlink()
 
 
 def with_affordable_validation(

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from benchmarks.figures import HEADER
-from benchmarks.results import corpora, synthetic, uses
+from benchmarks.results import corpora, synthetic, transfer, uses
 from benchmarks.results.workshop import Workshop
 from jumpflow.models.devices import tune_process
 
@@ -17,12 +17,25 @@ SPLIT = {
     "places": uses.places,
     "splice": uses.splice,
     "odd": uses.odd,
+    "delaney": transfer.delaney,
+    "shakespeare": transfer.shakespeare,
 }
 
 
 def main(
     task: Literal[
-        "synthetic", "names", "words", "qm9", "ptb", "places", "splice", "protein", "fragments", "odd"
+        "synthetic",
+        "names",
+        "words",
+        "qm9",
+        "ptb",
+        "places",
+        "splice",
+        "protein",
+        "fragments",
+        "odd",
+        "delaney",
+        "shakespeare",
     ],
     data: Annotated[
         Path | None,
@@ -35,7 +48,7 @@ def main(
     ),
     plots: Annotated[Path, typer.Option(help="The folder to draw in.")] = Path("docs/plots"),
 ) -> None:
-    """Train the models of one table of docs/results.md or docs/how-to, and print it."""
+    """Train the models of one table of the docs, and print it."""
     if (data is None) != (task in ("synthetic", "ptb", "fragments")):
         raise typer.BadParameter("synthetic, ptb and fragments take no DATA, and the others need it")
     for each in folder, plots:

@@ -48,7 +48,7 @@ class Workshop:
             arguments = ["train", data, "--out", out, "--minutes", f"{minutes * self.effort:g}", *flags]
             print("jumpflow", *arguments, file=sys.stderr)
             print(*printed(*arguments), sep="\n", file=sys.stderr)
-            if checkpoint.load(out).report["interrupted"]:
+            if checkpoint.load(out).report.get("interrupted"):
                 out.unlink()
                 raise KeyboardInterrupt
         return checkpoint.load(out)

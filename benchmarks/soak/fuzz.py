@@ -58,13 +58,14 @@ def narrowed(document: Json, models: list[Json]) -> Json:
     return document
 
 
-def trial(case: Case, url: str) -> Trial:
+def trial(case: Case[Any], url: str) -> Trial:
     # A 504 is the right reply to a tiny timeout, so none is sent.
-    if isinstance(case.body, dict) and isinstance(case.body.get("timeout"), int | float):
-        case.body["timeout"] += 60 * (case.body["timeout"] > 0)
+    if isinstance(case.body, dict) and isinstance(timeout := case.body.get("timeout"), int | float):
+        case.body["timeout"] = timeout + 60 * (timeout > 0)
+    checks: list[Any] = CHECKS.get_by_names(REQUIRED)
     response, fault = case.call(url, timeout=120), None
     try:
-        case.validate_response(response, CHECKS.get_by_names(REQUIRED))
+        case.validate_response(response, checks)
     except FailureGroup as failures:
         fault = str(failures.exceptions[0])
     if b'"code":"internal"' in response.content:  # a stream's 500 comes after its status
@@ -72,16 +73,16 @@ def trial(case: Case, url: str) -> Trial:
     return Trial(case.path, response.status_code, fault and f"{case.path} {case.body!r}: {fault}")
 
 
-def draw(operation: Any, mode: GenerationMode, count: int, seed: int) -> list[Case]:
+def draw(operation: Any, mode: GenerationMode, count: int, seed: int) -> list[Case[Any]]:
     """At most `count` cases: an operation without parameters has only one."""
-    cases: list[Case] = []
+    cases: list[Case[Any]] = []
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
         max_examples=count, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
     )
     @hypothesis.given(operation.as_strategy(mode))
-    def collect(case: Case) -> None:
+    def collect(case: Case[Any]) -> None:
         cases.append(case)
 
     collect()
@@ -98,7 +99,8 @@ def trials(url: str, cases: int, seed: int) -> Iterator[Trial]:
         (document, GenerationMode.NEGATIVE, 4),
         (narrowed(document, models), GenerationMode.POSITIVE, 2),
     ]:
-        operations = [each.ok() for each in schemathesis.openapi.from_dict(source).get_all_operations()]
+        schema: Any = schemathesis.openapi.from_dict(source)
+        operations = [each.ok() for each in schema.get_all_operations()]
         with_body = [each for each in operations if each.body]
         for operation in operations if mode.is_positive else with_body:
             for case in draw(operation, mode, -(-cases // share // len(with_body)), seed):

@@ -94,6 +94,6 @@ def serve(
 
 
 def settings_of(options: dict[str, Any]) -> Settings:
-    given = options | {"cors_origins": tuple(options["cors_origin"] or ())}
+    given: dict[str, Any] = options | {"cors_origins": tuple(options["cors_origin"] or ())}
     given["limits"] = Limits(**{field.name: given[field.name] for field in fields(Limits)})
     return Settings(**{field.name: given[field.name] for field in fields(Settings)})
