@@ -70,7 +70,7 @@ def places(workshop: Workshop, data: Path, split: str) -> Iterator[Figure]:
     yield Figure("Real held-out names assigned to their country", [100 * real], "%", detail=effort(model))
     for options in "--guidance 0", "--guidance 1", "--guidance 1 --novel", "--guidance 2":
         hits = [hit for each in COUNTRIES for hit in assigned(sampled(each, *options.split()), each)]
-        goal = round(90 * real, 1) if options == "--guidance 1" else None
+        goal = round(90 * float(real), 1) if options == "--guidance 1" else None
         yield percent(
             f"Samples, `{options}`", hits, goal, f"{np.mean(hits) / real:.0%} as often as real names"
         )
