@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import tracemalloc
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -13,6 +14,7 @@ import torch
 from jumpflow.models import checkpoint
 from jumpflow.models.devices import has_bfloat16
 from jumpflow.models.sequences import Sequences
+from jumpflow.training import confusion
 from jumpflow.training.corpus import read_corpus
 from jumpflow.training.fit import batches
 from jumpflow.training.flow_choices import FlowChoices
@@ -21,7 +23,7 @@ from jumpflow.training.sample_quality import Point, enough_steps
 from jumpflow.training.state import Course
 from jumpflow.training.trainer import with_affordable_validation
 from tests.steady import minutes_for, steady_clock
-from tests.support import command
+from tests.support import command, random_flow
 
 
 @pytest.mark.parametrize(
@@ -136,3 +138,17 @@ def test_fingerprints_cover_the_validation_rows_that_time_leaves_unused(jumpflow
     model = checkpoint.load(out)
     assert model.report["validation"]["sequences"] < 1500
     assert len(model.fingerprints) == 30_000
+
+
+def test_confusion_is_the_cross_entropy_of_the_label_by_bayes_rule():
+    flow, labels = random_flow(labels=3), np.array([2, 0, 1])
+    batch = Sequences(np.array([0, 1, 2, 2, 1, 0]), np.array([1, 3, 2]), labels)
+    nats = 0
+    for row, own in enumerate(labels):
+        chances = [
+            np.exp(flow.score(replace(batch.take(np.array([row])), labels=np.array([each]))).sum())
+            for each in range(3)
+        ]
+        nats -= np.log(chances[own] / sum(chances))
+    found, _ = confusion.confusion(flow, 3, batch, np.random.default_rng(0))
+    assert float(found) == pytest.approx(confusion.WEIGHT * nats, rel=1e-4)

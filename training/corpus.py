@@ -17,6 +17,7 @@ from jumpflow.models.model import Model
 from jumpflow.models.sequences import Floats, Ints, Sequences
 from jumpflow.models.subwords import Subwords
 from jumpflow.models.tokenizer import MOST_TOKENS, Tokenizer
+from jumpflow.training.families import family_weights
 from jumpflow.training.labels import bin_names, choose_edges, lookalikes
 from jumpflow.training.reading import Reading
 from jumpflow.training.splitting import hashes_of, hold_out, repeats_dominate, select
@@ -35,6 +36,12 @@ class Corpus:
     valid: Sequences
     repetitive: bool
     labels: tuple[str, ...] = ()  # what the sequences' `labels` are indices of
+    weights: Floats | None = None  # how often each training row is drawn, if they are an alignment's
+
+    @property
+    def information(self) -> int:
+        """The training tokens, with close relatives counted once."""
+        return len(self.train.tokens) if self.weights is None else round(self.weights @ self.train.lengths)
 
 
 def read_corpus(
@@ -61,6 +68,7 @@ def read_corpus(
         train = replace(train, labels=indices)
         if pair := lookalikes(labels):
             say(f"{pair[0]!r} and {pair[1]!r} look alike, and are two labels.")
+    aligned = texts.format == "a2m"
     del texts, values  # the largest things in memory
 
     hashes = hashes_of(train)
@@ -79,7 +87,9 @@ def read_corpus(
     ranks: Ints = np.argsort([ids[token] for token in vocabulary]).astype(token_type(len(ids)))
     train = replace(train, tokens=ranks[train.tokens])
     held = replace(held, tokens=ranks[held.tokens].astype(np.int64))
-    return Corpus(replace(tokenizer, vocabulary=vocabulary), max_length, train, held, repetitive, labels)
+    weights = family_weights(train, len(vocabulary), rng) if aligned else None
+    tokenizer = replace(tokenizer, vocabulary=vocabulary)
+    return Corpus(tokenizer, max_length, train, held, repetitive, labels, weights)
 
 
 def longest_for(origin: Model | None) -> int:

@@ -27,7 +27,7 @@ from jumpflow.models.sequences import (
 )
 from jumpflow.models.transformer import Size
 from jumpflow.training.corpus import Corpus
-from jumpflow.training.fit import Session, fit
+from jumpflow.training.fit import Goal, Session, fit
 from jumpflow.training.inheriting import inherit
 from jumpflow.training.recipe import choose_recipe
 
@@ -129,5 +129,5 @@ def train_denoiser(
     session.progress.say(f"Denoiser: {recipe}")
     denoiser = new_denoiser(choices, recipe.size, recipe.dropout, corpus, origin)
     loss = partial(denoising_loss, denoiser.to(session.device), name=choices.loss)
-    yield from fit("denoiser", denoiser, loss, denoiser.transformer.cost, recipe, deadline, session)
+    yield from fit(Goal("denoiser", denoiser, loss, denoiser.transformer.cost), recipe, deadline, session)
     return denoiser

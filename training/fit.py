@@ -6,13 +6,14 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from threading import Event
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
 from jumpflow.models.model import Model
-from jumpflow.models.sequences import Ints, Sequences, cut_by_length
+from jumpflow.models.sequences import Floats, Ints, Sequences, cut_by_length
 from jumpflow.training.clock import Clock
 from jumpflow.training.corpus import Corpus
 from jumpflow.training.gradients import Gradients, Loss
@@ -52,40 +53,55 @@ def mean_bits(loss: Loss, data: Sequences, ranks: Ranks = ALONE) -> float:
     return nats / count / math.log(2)
 
 
-def shuffled_rows(data: Sequences, tokens: int, rng: np.random.Generator) -> Iterator[Ints]:
+def shuffled_rows(
+    data: Sequences, tokens: int, rng: np.random.Generator, weights: Floats | None
+) -> Iterator[Ints]:
     """Views of one narrow array that is shuffled in place, since there may be millions of rows."""
     rows = len(data)
     count = int(np.clip(round(len(data.tokens) / tokens), 1, rows))
     order = np.arange(rows, dtype=np.min_scalar_type(rows))
     while True:
-        rng.shuffle(order)
+        if weights is None:
+            rng.shuffle(order)
+        else:
+            order[:] = rng.choice(rows, rows, p=weights / weights.sum())
         yield from (order[index * rows // count : (index + 1) * rows // count] for index in range(count))
 
 
-def batches(data: Sequences, tokens: int, rng: np.random.Generator, skip: int = 0) -> Iterator[Sequences]:
+def batches(
+    data: Sequences, tokens: int, rng: np.random.Generator, skip: int = 0, weights: Floats | None = None
+) -> Iterator[Sequences]:
     """Shuffled batches of about this many tokens, without end."""
-    return map(data.take, islice(shuffled_rows(data, tokens, rng), skip, None))
+    return map(data.take, islice(shuffled_rows(data, tokens, rng, weights), skip, None))
 
 
-def fit(
-    name: str, network: nn.Module, loss: Loss, cost: int, recipe: Recipe, deadline: float, session: Session
-) -> Generator[None, None, float]:
+class Goal(NamedTuple):
+    """What one call of `fit` trains, and towards what."""
+
+    name: str
+    network: nn.Module
+    loss: Loss
+    cost: int  # multiplications for each token
+    penalty: Loss | None = None  # added to the validation loss, to choose the best weights
+
+
+def fit(goal: Goal, recipe: Recipe, deadline: float, session: Session) -> Generator[None, None, float]:
     """Train until the deadline or the recipe's end, yielding before each step. Return the best validation.
 
     What is validated is a running average of the weights. The network is left with the best of those,
-    rounded to float16, which halves a checkpoint. At each yield, `session.fits[name]` is the whole state.
+    rounded to float16, which halves a checkpoint. At each yield, `session.fits` has the whole state.
     """
+    name, network = goal.name, goal.network
     weights, saved = [weight.detach() for weight in network.parameters()], session.fits.get(name)
     if not (saved and saved.course.finished):
-        yield from descend(name, network, loss, cost, recipe, deadline, session)
+        yield from descend(goal, recipe, deadline, session)
     session.fits[name].restore(weights)
     network.eval().zero_grad()
     return session.fits[name].course.best_bits
 
 
-def descend(
-    name: str, network: nn.Module, loss: Loss, cost: int, recipe: Recipe, deadline: float, session: Session
-) -> Iterator[None]:
+def descend(goal: Goal, recipe: Recipe, deadline: float, session: Session) -> Iterator[None]:
+    name, network, loss, cost, penalty = goal
     clock, train, ranks = session.clock, session.corpus.train, session.ranks
     dtype = session.speeds.step_type(cost * recipe.batch_tokens // ranks.count)
     gradients = Gradients(network, loss, recipe.batch_tokens // ranks.count, dtype, ranks)
@@ -99,8 +115,11 @@ def descend(
         current = copy.deepcopy(weights)
         assign(weights, average)
         network.eval()
-        if (bits := mean_bits(loss, session.corpus.valid, ranks)) < course.best_bits:
-            course.best_bits = bits
+        bits, extra = (
+            mean_bits(each, session.corpus.valid, ranks) if each else 0 for each in (loss, penalty)
+        )
+        if bits + extra < course.best_bits:
+            course.best_bits = bits + extra
             assign(best, average)
         assign(weights, current)
         course.validated_done = course.done
@@ -120,7 +139,8 @@ def descend(
         course.plan_validations(recipe.validations, clock.elapsed - course.start)
     session.fits[name] = Fit(course, tensors)
 
-    order = batches(train, recipe.batch_tokens, np.random.default_rng(course.seed), skip=course.steps)
+    shuffling = np.random.default_rng(course.seed)
+    order = batches(train, recipe.batch_tokens, shuffling, course.steps, session.corpus.weights)
     while course.done < 1:
         yield
         if session.interrupted.is_set():

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from jumpflow.models.flow import Flow
@@ -16,8 +16,9 @@ from jumpflow.models.layout import Layout, upload
 from jumpflow.models.sequences import Sequences
 from jumpflow.models.stages import Order, StageNetwork
 from jumpflow.models.transformer import Size
+from jumpflow.training.confusion import confusion
 from jumpflow.training.counting import count_ngrams
-from jumpflow.training.fit import Session, batches, fit
+from jumpflow.training.fit import Goal, Session, batches, fit
 from jumpflow.training.flow_choices import TEMPERATURE, FlowChoices
 from jumpflow.training.gradients import Loss
 from jumpflow.training.inheriting import inherit
@@ -73,9 +74,7 @@ class Phases:
     session: Session
     left: float = 1.0
 
-    def run(
-        self, name: str, network: nn.Module, loss: Loss, cost: int, share: float, rate: float = 1.0
-    ) -> Generator[None, None, float]:
+    def run(self, goal: Goal, share: float, rate: float = 1.0) -> Generator[None, None, float]:
         now = self.session.clock.now()
         until = now + (self.deadline - now) * share / max(self.left, share)
         self.left -= share
@@ -87,16 +86,24 @@ class Phases:
             rate=self.recipe.rate * rate,
             validations=max(2, round(self.recipe.validations * course)),
         )
-        return fit(name, network, loss, cost, recipe, until, self.session)
+        return fit(goal, recipe, until, self.session)
 
     def predict(
-        self, name: str, network: StageNetwork, above: Sequence[Layer], share: float
+        self,
+        name: str,
+        network: StageNetwork,
+        above: Sequence[Layer],
+        share: float,
+        penalty: Loss | None = None,
     ) -> Generator[None, None, float]:
         if network.order.stages == 1:
             start_from_frequencies(network, above, self.session)
-        return self.run(
-            name, network, partial(prediction_loss, network, above), network.transformer.cost, share
-        )
+        loss = partial(prediction_loss, network, above)
+        return self.run(Goal(name, network, loss, network.transformer.cost, penalty), share)
+
+    def penalty(self, flow: Flow) -> Loss | None:
+        labels = len(self.session.corpus.labels)
+        return partial(confusion, flow, labels) if labels > 1 else None
 
 
 def new_network(order: Order, recipe: Recipe, session: Session, outputs: int | None = None) -> StageNetwork:
@@ -128,10 +135,11 @@ def add_layers(
                 f"layer {index + 1}", layer.conditioner, stack[:index], for_layers / len(stack)
             )
         for_base = phases.left - rest * 0.15 * choices.by_straight_through
-        bits = yield from phases.predict("base with layers", flow.base, stack, for_base)
+        bits = yield from phases.predict("base with layers", flow.base, stack, for_base, phases.penalty(flow))
     if choices.by_straight_through:
         loss, rate = partial(straight_through_loss, flow, choices), 0.03 if choices.by_cross_entropy else 0.3
-        bits = yield from phases.run("straight-through", flow, loss, flow.cost, phases.left, rate)
+        goal = Goal("straight-through", flow, loss, flow.cost, phases.penalty(flow))
+        bits = yield from phases.run(goal, phases.left, rate)
     return flow, bits
 
 
@@ -161,7 +169,7 @@ def train_flow(
     if origin and parent:
         inherit(alone.base.cpu(), parent, session.corpus, origin)
         alone.to(session.device)
-    alone_bits = yield from phases.predict("base", alone.base, [], share)
+    alone_bits = yield from phases.predict("base", alone.base, [], share, phases.penalty(alone))
     if layers == 0 or (layers is None and session.interrupted.is_set()):
         return alone, alone
     flow, bits = yield from add_layers(alone, choices, phases)

@@ -76,7 +76,7 @@ def choose_recipe(
 
     With a `parent`, it starts from that one's weights.
     """
-    data = len(corpus.train.tokens)
+    data = corpus.information
     if isinstance(parent, Encoder):
         return encoder_recipe(parent, data, operations)
     size = parent.size if parent else choose_size(data, operations, epochs)
@@ -98,6 +98,7 @@ def choose_recipe(
         weight_decay=round(0.05 + 0.25 * overfitting, 2),
         # Counting them, and multiplying by their counts, should both be small parts of the work.
         ngrams=not corpus.repetitive
+        and corpus.weights is None  # they would copy a close relative, and hide what the family allows
         and data <= min(MOST_COUNTED, 4 * expected)
         and len(ngrams.SIZES) * len(corpus.tokenizer) * size.width <= size.weights,
     )

@@ -10,12 +10,12 @@ from benchmarks.results import corpora, synthetic, transfer, uses
 from benchmarks.results.workshop import Workshop
 from jumpflow.models.devices import tune_process
 
-UNSPLIT = {"words": corpora.words, "protein": uses.protein}
 SPLIT = {
     "names": corpora.names,
     "qm9": corpora.qm9,
     "places": uses.places,
     "splice": uses.splice,
+    "protein": uses.protein,
     "odd": uses.odd,
     "delaney": transfer.delaney,
     "shakespeare": transfer.shakespeare,
@@ -60,8 +60,8 @@ def main(
     else:
         if data is None:
             figures = corpora.penn_treebank(workshop, split) if task == "ptb" else uses.fragments()
-        elif task in UNSPLIT:
-            figures = UNSPLIT[task](workshop, data)
+        elif task == "words":
+            figures = corpora.words(workshop, data)
         else:
             figures = SPLIT[task](workshop, data, split)
         print(HEADER)

@@ -45,7 +45,7 @@ def shakespeare(workshop: Workshop, data: Path, split: str) -> Iterator[Figure]:
     size = len(lines) // 20
     cuts = {"train": lines[: -2 * size], "valid": lines[-2 * size : -size], "test": lines[-size:]}
     files = {name: workshop.write(f"shakespeare-{name}", part) for name, part in cuts.items()}
-    for name, minutes in ("converted", 0), ("tuned", 15):
+    for name, minutes in ("converted", 0), ("tuned", 10):
         flags = "--from", DISTILBERT, "--valid", files["valid"], "--max-length", 32
         workshop.trained(f"shakespeare-{name}", files["train"], minutes, *flags)
         yield bound(name, evaluated(workshop.checkpoint(f"shakespeare-{name}"), files[split], draws=2))

@@ -96,11 +96,14 @@ def splice(workshop: Workshop, data: Path, split: str) -> Iterator[Figure]:
     )
 
 
-def protein(workshop: Workshop, folder: Path) -> Iterator[Figure]:
+def protein(workshop: Workshop, folder: Path, split: str) -> Iterator[Figure]:
+    """Training sees no fitness. A fifth of the mutants is the validation split."""
     alignment = folder / "BLAT_ECOLX.a2m"
-    model = workshop.trained("blat", alignment, 25, "--only", "flow", "--layers", 0)
+    model = workshop.trained("blat", alignment, 5, "--only", "flow", "--layers", 0)
     mutants = folder / "BLAT_ECOLX_dms.csv"
     rows = scored(workshop.checkpoint("blat"), mutants, "--column", "seq", "--alignment", alignment)
+    random.Random(0).shuffle(rows)
+    rows = rows[: len(rows) // 5] if split == "valid" else rows[len(rows) // 5 :]
     fitness = [float(row["log_fitness"]) for row in rows]
     ours = baselines.spearman([float(row["loglik"]) for row in rows], fitness)
     yield Figure(
