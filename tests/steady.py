@@ -26,7 +26,7 @@ def steady_clock(monkeypatch):
 
     monkeypatch.setattr(Optimizer, "step", counted)
     monkeypatch.setattr(Clock, "now", now)
-    monkeypatch.setattr(Speeds, "of", lambda _: Speeds({torch.float32: RATE, torch.bfloat16: RATE}))
+    monkeypatch.setattr(Speeds, "of", lambda *_: Speeds({torch.float32: RATE, torch.bfloat16: RATE}))
     return work
 
 

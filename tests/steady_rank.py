@@ -27,7 +27,7 @@ def corrupt(batch, source, schedule, vocab, rng):
 if __name__ == "__main__":
     work = steady_clock(patch := pytest.MonkeyPatch())
     rate = RATE / int(os.environ.get("WORLD_SIZE", 1))  # so that any number of ranks choose the same batches
-    patch.setattr(Speeds, "of", lambda _: Speeds({torch.float32: rate}))
+    patch.setattr(Speeds, "of", lambda *_: Speeds({torch.float32: rate}))
     patch.setattr(denoising, "corrupt", corrupt)
     rank, name, step = os.environ.get("FAULT", "none none 0").split()
     if rank == os.environ.get("RANK"):

@@ -84,7 +84,7 @@ def test_a_run_resumed_in_any_phase_ends_as_if_never_killed(whole, killed, work,
             break
     assert not fit.course.finished
     taken = sum(fit.course.steps for fit in side.read().fits.values())
-    monkeypatch.setattr(Speeds, "of", lambda _: Speeds({torch.float32: 1e13}))  # on a faster machine
+    monkeypatch.setattr(Speeds, "of", lambda *_: Speeds({torch.float32: 1e13}))  # on a faster machine
     trainer.train(killed, CPU)
     assert_same_weights(killed.out, whole.checkpoint)
     assert work.steps == len(whole.sides) - taken

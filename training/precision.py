@@ -18,9 +18,11 @@ class Speeds:
     rates: dict[torch.dtype, float]
 
     @classmethod
-    def of(cls, device: torch.device) -> Self:
+    def of(cls, device: torch.device, minutes: float = 0) -> Self:
+        """A long run measures for longer, so that a busy moment does not shrink its networks."""
+        repeats = int(min(5 + 10 * minutes, 200))
         dtypes = [torch.float32, torch.bfloat16] if has_bfloat16(device) else [torch.float32]
-        return cls({dtype: matmul_rate(device, dtype) for dtype in dtypes})
+        return cls({dtype: matmul_rate(device, dtype, repeats) for dtype in dtypes})
 
     def times(self, devices: int) -> Self:
         return type(self)({dtype: devices * rate for dtype, rate in self.rates.items()})

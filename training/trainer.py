@@ -72,7 +72,10 @@ def train_from(origin: Model | None, request: Request, device: torch.device, ran
         rng = np.random.default_rng(request.seed)
         whole = read(request, origin, rng, progress.say)
         saved = keeper.begin(whole)
-        speeds = Speeds(saved.rates) if saved else ranks.of_leader(Speeds.of(device)).times(ranks.count)
+        if saved:
+            speeds = Speeds(saved.rates)
+        else:
+            speeds = ranks.of_leader(Speeds.of(device, request.minutes)).times(ranks.count)
         rate = EFFICIENCY * speeds.typical
         operations = {name: rate * progress.seconds * share for name, share in request.shares.items()}
         corpus = with_affordable_validation(whole, max(operations.values()), request.flow, origin, rng)

@@ -50,7 +50,7 @@ def places(workshop: Workshop, data: Path, split: str) -> Iterator[Figure]:
     train, held = parts(rows, 0.1, split)
     table = workshop.write_table(f"places-{split}", ["name", "country"], train)
     flags = "--column", "name", "--label-column", "country", "--max-length", 40, "--fingerprints"
-    model = workshop.trained(f"places-{split}", table, 15, *flags, "--layers", 0, "--denoiser-share", 0.8)
+    model = workshop.trained(f"places-{split}", table, 30, *flags, "--layers", 0, "--denoiser-share", 0.9)
     by_country = defaultdict(list)
     for name, country in train:
         by_country[country].append(name)
@@ -68,7 +68,7 @@ def places(workshop: Workshop, data: Path, split: str) -> Iterator[Figure]:
         [np.mean(assigned([name for name, own in held if own == each], each)) for each in COUNTRIES]
     )
     yield Figure("Real held-out names assigned to their country", [100 * real], "%", detail=effort(model))
-    for options in "--guidance 0", "--guidance 1", "--guidance 1 --novel", "--guidance 2":
+    for options in "--guidance 0", "--guidance 1", "--guidance 1 --novel", "--guidance 2", "--method flow":
         hits = [hit for each in COUNTRIES for hit in assigned(sampled(each, *options.split()), each)]
         goal = round(90 * float(real), 1) if options == "--guidance 1" else None
         yield percent(
