@@ -21,6 +21,8 @@ from jumpflow.models.model import Model
 from jumpflow.models.sequences import Ints
 from jumpflow.models.tokenizer_spec import TokenizerSpec
 
+TYPES = {"F16": "<f2", "F32": "<f4", "I64": "<i8"}
+
 
 def networks(denoiser: Denoiser | None, flow: Flow | None) -> nn.Module:
     both = {"denoiser": denoiser, "flow": flow}
@@ -74,7 +76,7 @@ def load(path: Path, device: torch.device | str = "cpu") -> Model:
     """Read the file once, so that neither weights nor revision depend on what happens to it later."""
     try:
         data = path.read_bytes()
-        weights = safetensors.torch.load(data)
+        weights = read_tensors(data)
         manifest = read_manifest(data)
         tokenizer = manifest.tokenizer.build()
         fingerprints = take_fingerprints(weights)
@@ -108,6 +110,19 @@ def load(path: Path, device: torch.device | str = "cpu") -> Model:
         name=path.stem,
         revision=hashlib.sha256(data).hexdigest()[:12],
     )
+
+
+def read_tensors(data: bytes) -> dict[str, Tensor]:
+    tensors = {}
+    for name, view in safetensors.deserialize(data):
+        if view["dtype"] not in TYPES or (not view["data"] and max(view["shape"]) > 2**31):
+            raise ValueError(
+                f"its tensor {name!r} is {view['dtype']} {view['shape']}, as none of jumpflow's is"
+            )
+        tensors[name] = torch.from_numpy(np.frombuffer(view["data"], TYPES[view["dtype"]])).view(
+            view["shape"]
+        )
+    return tensors
 
 
 def read_manifest(data: bytes) -> Manifest:
