@@ -20,6 +20,7 @@ from jumpflow.service.service import Service
 OPEN_ROUTES = frozenset(["/health", "/ready", "/metrics", "/", "/page"])
 ROUTES = OPEN_ROUTES | {"/sample", "/loglik", "/models", "/docs", "/openapi.json"}
 REQUEST_ID = re.compile(rb"[\w.:=-]{1,128}")
+LAST_EVENTS = b"event: done", b"event: error"  # a client may hang up once it has one
 
 
 def route_of(scope: Scope) -> str:
@@ -86,16 +87,17 @@ class Observed:
                 if self.service.draining or status == 408:  # so that no request meets the closing connection
                     message["headers"].append((b"connection", b"close"))
             else:
-                whole = not message.get("more_body")
+                whole |= not message.get("more_body") or message["body"].startswith(LAST_EVENTS)
             await send(message)
 
         try:
             await self.app(scope, receive, noting)
+        except asyncio.CancelledError:  # how Ray says that the client left, unless `receive` raises first
             status = status if whole else CLIENT_LEFT
-        except asyncio.CancelledError:  # Ray's way of saying so
-            status = CLIENT_LEFT
             raise
         finally:
+            if status == 200 and not whole:
+                status = CLIENT_LEFT
             self._record(scope["method"], route, status, time.perf_counter() - started, trace)
 
     def _record(self, method: str, route: str, status: int, seconds: float, trace: Trace) -> None:

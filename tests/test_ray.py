@@ -63,7 +63,7 @@ def test_a_replica_reserves_its_device():
 
 def eventually(condition):
     """Each look costs the cluster something, and a replica is slow to start on a loaded machine."""
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 150
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.25)

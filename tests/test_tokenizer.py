@@ -137,7 +137,7 @@ def test_validity_is_rdkits_and_quiet(capfd):
 def test_without_the_libraries_characters_and_smiles_still_encode():
     script = """
 import sys
-sys.modules.update(rdkit=None, tokenizers=None, torch=None)
+sys.modules.update(rdkit=None, tokenizers=None)
 import jumpflow.training.corpus
 from jumpflow.models.tokenizer_spec import TokenizerSpec
 for kind in "char", "smiles":

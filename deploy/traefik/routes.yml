@@ -10,6 +10,11 @@ http:
     retry: # a replica that has crashed refuses connections before a check finds it out
       retry:
         attempts: 3
+        status: ["502"]
+        retryNonIdempotentMethod: true # no request changes anything
+        # With `status`, Traefik reads a body whole before it forwards it. Otherwise it now and then cuts
+        # a stream that begins at once. This is jumpflow's own --max-body-bytes.
+        maxRequestBodyBytes: 8388608
 
   services:
     jumpflow:
