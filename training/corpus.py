@@ -41,7 +41,11 @@ class Corpus:
     @property
     def information(self) -> int:
         """The training tokens, with close relatives counted once."""
-        return len(self.train.tokens) if self.weights is None else round(self.weights @ self.train.lengths)
+        return (
+            len(self.train.tokens)
+            if self.weights is None
+            else round(float(self.weights @ self.train.lengths))
+        )
 
 
 def read_corpus(
