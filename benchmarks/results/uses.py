@@ -17,6 +17,15 @@ from benchmarks.results.workshop import Workshop, printed, scored
 from jumpflow.training.tables import read_lines
 
 COUNTRIES = ["BR", "CZ", "DE", "ES", "FI", "FR", "HU", "IT", "PL", "RO", "SE", "TR"]
+PLACE_OPTIONS = [
+    "--guidance 0",
+    "--guidance 1",
+    "--guidance 1.25",
+    "--guidance 2",
+    "--temperature 0.9",
+    "--novel",
+    "--method flow",
+]
 FRAGMENTS = {
     "--prefix": ["CC(=O)N", "OC1CC", "N#CC", "c1ccoc1"],
     "--suffix": ["C#N"],
@@ -68,7 +77,7 @@ def places(workshop: Workshop, data: Path, split: str) -> Iterator[Figure]:
         [np.mean(assigned([name for name, own in held if own == each], each)) for each in COUNTRIES]
     )
     yield Figure("Real held-out names assigned to their country", [100 * real], "%", detail=effort(model))
-    for options in "--guidance 0", "--guidance 1", "--guidance 1 --novel", "--guidance 2", "--method flow":
+    for options in PLACE_OPTIONS:
         hits = [hit for each in COUNTRIES for hit in assigned(sampled(each, *options.split()), each)]
         goal = round(90 * float(real), 1) if options == "--guidance 1" else None
         yield percent(
