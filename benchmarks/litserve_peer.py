@@ -48,9 +48,8 @@ class Loglik(Api):
     def predict(self, requests: list[Json]) -> list[Json]:
         model, texts = self.model, [text for request in requests for text in request["sequences"]]
         data, errors = model.tokenizer.encode(texts, model.max_length)
-        scores = iter(
-            replies.scores(model, data, dense_token_logliks(model.need_flow(), data), errors, False)
-        )
+        results, _ = replies.scores(model, data, dense_token_logliks(model.need_flow(), data), errors, False)
+        scores = iter(results)
         return [{"results": [next(scores) for _ in request["sequences"]]} for request in requests]
 
 
