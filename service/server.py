@@ -74,6 +74,7 @@ def loaded(paths: Sequence[Path], settings: Settings) -> Iterator[tuple[Service,
     device, catalog = choose_device(settings.device), Catalog(paths)
     # torch's imports leave so many objects that a full collection stalls every request.
     gc.freeze()  # before the models are loaded, since what is frozen is never collected
+    gc.set_threshold(20_000)  # the requests in flight would otherwise be scanned again and again
     with logging_to_stderr() as lines:
         service = Service(catalog.load_all(device), device, settings)
         revisions = {name: served.model.revision for name, served in service.served.items()}
