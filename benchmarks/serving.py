@@ -105,7 +105,8 @@ def start_up(rounds: int) -> Iterator[Figure]:
 def against_itself(rounds: int, texts: list[str]) -> Iterator[Figure]:
     yield from start_up(rounds)
     one = Load("/sample", [{}])
-    with jumpflow() as server, jumpflow("--no-batching") as unbatched:
+    roomy = "--queue-seconds", "600"  # so that the largest load is held, and not refused
+    with jumpflow(*roomy) as server, jumpflow("--no-batching", *roomy) as unbatched:
         crowd = replace(one, clients=32, seconds=3)
         take_turns(1, (server, WARM_UP), (unbatched, WARM_UP))
         batched, apart = take_turns(rounds, (server, crowd), (unbatched, crowd))
