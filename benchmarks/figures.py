@@ -19,7 +19,7 @@ class Figure:
 
     @property
     def median(self) -> float:
-        return statistics.median(self.values)
+        return float(statistics.median(self.values))
 
     def row(self) -> str:
         spread = f"{short(min(self.values))}–{short(max(self.values))}" if len(self.values) > 1 else ""
