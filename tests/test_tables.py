@@ -134,7 +134,7 @@ def test_another_encoding_needs_its_flag(read, encoding):
         ("a.jsonl", '"x"\n\n{"text"\n', {}, "line 3"),
         ("a.jsonl", '{"text": ["x"]}', {}, "'text' is not a string"),
         ("a.jsonl", '"\\ud800"', {}, "line 1.*surrogate"),
-        ("a.txt.gz", gzip.compress(b"x\n" * 99)[:-9], {}, "cut short"),
+        ("a.txt.gz", gzip.compress(b"x\n" * 99, mtime=0)[:-9], {}, "cut short"),
         ("a.txt", "x", {"encoding": "base64"}, "--encoding 'base64' is unknown"),
     ],
 )
