@@ -9,7 +9,7 @@ from jumpflow.models.infilling import links_for, posterior, probe_lengths
 from jumpflow.models.lengths import draw_with_labels
 from jumpflow.models.mixture import under_each_label
 from jumpflow.models.randomness import Keys, uniforms
-from jumpflow.models.sequences import Floats, Ints, Sequences, rows_of
+from jumpflow.models.sequences import Ints, Sequences, rows_of
 from jumpflow.models.steering import given_tokens
 from jumpflow.models.tokenizer import BLANK
 from jumpflow.service.checks import check_limit
@@ -74,5 +74,5 @@ class Shapes:
         job, terms = self.ticket.served.score_job(rows, links)
         await self.ticket.run(job)
         terms = np.where(np.tile(given != BLANK, self.copies), terms, 0)
-        evidence: Floats = np.bincount(rows_of(rows.lengths), terms).reshape(self.copies, -1)
+        evidence = np.bincount(rows_of(rows.lengths), terms).astype(np.float64).reshape(self.copies, -1)
         self.law = posterior(self.law, self.probes, evidence if by_flow else evidence.sum(0, keepdims=True))
