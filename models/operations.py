@@ -69,5 +69,5 @@ def squared_relu(x: Tensor) -> Tensor:
     """It may overwrite `x`."""
     if not x.requires_grad:
         return x.relu_().square_()
-    squared: Tensor = SquaredRelu.apply(x)
+    squared: Tensor = SquaredRelu.apply(x)  # type: ignore[no-untyped-call, unused-ignore]  # in torch 2.11
     return squared
