@@ -127,7 +127,11 @@ def prometheus_for(tmp_path):
         job["static_configs"] = [{"targets": [target]}]
         (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(configuration))
         shutil.copy(PROMETHEUS / "alerts.yml", tmp_path)
-        flags = "--config.file=prometheus.yml", f"--web.listen-address=127.0.0.1:{port}"
+        flags = [
+            "--config.file=prometheus.yml",
+            "--storage.tsdb.path=data",  # Debian's default is the system's own database
+            f"--web.listen-address=127.0.0.1:{port}",
+        ]
         stack.callback(stack.enter_context(subprocess.Popen(["prometheus", *flags], cwd=tmp_path)).kill)
         client = stack.enter_context(closing(client_for(port)))
 
